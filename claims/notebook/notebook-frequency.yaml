@@ -1,0 +1,8 @@
+statement: Frequency correlates with collateral as strongly as the notebook found.
+source: "The Kaggle notebook 'Is Decoder Crowding Real, or Just Frequency in Disguise?'"
+group: notebook
+statistic: {x: frequency, y: collateral}
+reported:
+  value: 0.248
+  n: 300
+  studies: [gpt2-small-notebook]

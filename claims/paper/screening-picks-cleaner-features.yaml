@@ -1,0 +1,5 @@
+statement: Held-out features that geometry predicts to be clean steer more cleanly on fresh contexts.
+source: "Duan, arXiv:2606.08365"
+group: paper
+statistic: {groups: screen, y: fresh_cleanliness}
+holds: {p_below: 0.05}

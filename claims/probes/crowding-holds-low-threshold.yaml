@@ -1,0 +1,5 @@
+statement: Crowding predicts collateral at a threshold of 0.01.
+source: Ours, not the sources'
+group: probes
+statistic: {x: crowding, y: collateral_at_0.01_robust}
+holds: {above: 0.1}

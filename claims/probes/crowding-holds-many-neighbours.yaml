@@ -1,0 +1,5 @@
+statement: Crowding over 100 neighbours predicts collateral.
+source: Ours, not the sources'
+group: probes
+statistic: {x: crowding_over_100_robust, y: collateral}
+holds: {above: 0.1}

@@ -1,0 +1,18 @@
+"""A test-driven replication suite for the side effects of SAE steering."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from replication.errors import ReplicationError
+
+if TYPE_CHECKING:
+    from replication.api import check, measure_features, rank, run, save_reports
+
+__all__ = ["ReplicationError", "check", "measure_features", "rank", "run", "save_reports"]
+
+
+def __getattr__(name: str) -> object:
+    # pytest imports this package in every project, so it must import nothing heavy itself.
+    if name not in __all__:
+        raise AttributeError(f"module 'replication' has no attribute '{name}'")
+    return getattr(import_module("replication.api"), name)

@@ -1,0 +1,1 @@
+"""Run folders: what measuring writes and judging reads."""

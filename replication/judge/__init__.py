@@ -1,0 +1,1 @@
+"""From a table and claim files to verdicts. Nothing here imports torch."""

@@ -1,0 +1,60 @@
+"""A claim's statistic, computed on a table."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replication.judge.claims import Half, Statistic, Term
+from replication.judge.tables import Table
+from replication.statistics.correlation import (
+    Correlation,
+    Estimate,
+    Floats,
+    UndefinedError,
+    difference,
+)
+from replication.statistics.groups import superiority
+from replication.statistics.prediction import FOLDS, held_out_predictions
+
+
+def estimate(statistic: Statistic, table: Table) -> Estimate:
+    if statistic.groups:
+        marks = table.numbers(statistic.groups)
+        return superiority(*(table.numbers(str(statistic.y), marks == mark) for mark in (1, -1)))
+    # Folds are dealt in an order that the values fix, so that the order of rows cannot matter.
+    order = None
+    if any(term.predictors for term in statistic.terms):
+        order = np.lexsort([table.numbers(name) for name in statistic.columns])
+    first, *rest = (correlation(term, table, order) for term in statistic.terms)
+    return difference(first, rest[0]) if rest else first.estimate()
+
+
+def correlation(term: Term, table: Table, order: NDArray[np.int64] | None = None) -> Correlation:
+    values = {name: table.numbers(name) for name in term.columns}
+    rows = half_rows(term.half, table) if term.half else np.ones(len(table), dtype=bool)
+    if term.half and not rows.any():
+        raise UndefinedError(f"the {term.half.side} half of {term.half.column} is empty")
+    y = values[str(term.y)]
+    if term.predictors:
+        order = np.lexsort(list(values.values())) if order is None else order
+        predictors = np.column_stack([values[name] for name in term.predictors])
+        x = ("the prediction", _predicted(predictors, y, order[rows[order]]))
+    else:
+        x = (str(term.x), values[str(term.x)])
+    return Correlation(x, (str(term.y), y), {name: values[name] for name in term.controls}, rows)
+
+
+def half_rows(half: Half, table: Table) -> NDArray[np.bool_]:
+    values = table.numbers(half.column)
+    is_low = values <= np.quantile(values, 0.5, method="lower")
+    return np.asarray(is_low if half.side == "low" else ~is_low)
+
+
+def _predicted(predictors: Floats, target: Floats, rows: NDArray[np.int64]) -> Floats:
+    if len(rows) < FOLDS:
+        raise UndefinedError(f"it has only {len(rows)} rows")
+    # Such a model would predict each fold's mean, which runs against the held-out rows.
+    if not np.ptp(predictors[rows], axis=0).any():
+        raise UndefinedError("its predictors are constant")
+    predicted = np.zeros(len(target))
+    predicted[rows] = held_out_predictions(predictors[rows], target[rows])
+    return predicted

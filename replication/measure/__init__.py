@@ -1,0 +1,1 @@
+"""The stage that needs torch: from a study to a run folder."""

@@ -1,0 +1,35 @@
+"""Crowding for a whole dictionary, which needs no model and no text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from replication.errors import ReplicationError
+from replication.measure.device import choose_device, float32_kernels
+from replication.measure.dictionary import load_dictionary
+from replication.measure.predictors import TILE_ROWS, largest_cosines
+from replication.progress import track
+from replication.report.ranking import with_links
+from replication.study.schema import NEIGHBOURS
+
+
+def rank_dictionary(
+    source: str, features: Sequence[int] | None, device_name: str | None
+) -> pd.DataFrame:
+    device = choose_device(device_name)
+    dictionary = load_dictionary(source, "the", device)
+    ids = np.arange(dictionary.d_sae)
+    if features is not None:
+        if unknown := [id_ for id_ in features if not 0 <= id_ < len(ids)]:
+            raise ReplicationError(f"no feature {unknown[0]}: {dictionary.label} has {len(ids)}")
+        ids = np.unique(features)
+    decoder = dictionary.W_dec
+    with float32_kernels(device):
+        parts = [
+            largest_cosines(decoder[part], decoder, NEIGHBOURS, part).mean(1)
+            for part in track(np.split(ids, range(TILE_ROWS, len(ids), TILE_ROWS)), "Crowding")
+        ]
+    table = pd.DataFrame({"feature": ids, "crowding": np.concatenate(parts)})
+    ranked = table.sort_values(["crowding", "feature"], ignore_index=True)
+    return with_links(ranked, dictionary.metadata.neuronpedia_id)

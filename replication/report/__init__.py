@@ -1,0 +1,1 @@
+"""From verdicts to what a reviewer reads. Nothing here imports torch."""

@@ -1,0 +1,177 @@
+"""The figures of the page, as SVG."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from replication.errors import ReplicationError
+from replication.judge import estimates
+from replication.judge.claims import Statistic
+from replication.judge.probes import Finding
+from replication.judge.tables import Table
+from replication.judge.verdicts import Result
+from replication.report import wording
+from replication.statistics.correlation import Floats, UndefinedError
+
+INK, BLUE, BAND, GREY = "#1c2330", "#2558a8", "#cfe3d3", "#667085"
+MOST_POINTS = 1500
+ROW_INCHES = 0.46
+LONGEST_LABEL = 48
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    svg: bytes
+
+
+@contextmanager
+def style() -> Iterator[None]:
+    with mpl.rc_context(), warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        mpl.rcdefaults()
+        mpl.rcParams.update(
+            {
+                "font.size": 10,
+                "text.parse_math": False,
+                "text.color": INK,
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+                "axes.edgecolor": GREY,
+                "svg.fonttype": "none",
+                "svg.hashsalt": "replication",
+            }
+        )
+        yield
+
+
+def _svg(axes: Axes) -> bytes:
+    buffer = io.BytesIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
+def _interval_axes(labels: Sequence[tuple[str, str]], limits: Sequence[float], axis: str) -> Axes:
+    """A row for each label, which stands above its interval so that a phone can show both."""
+    height = ROW_INCHES * len(labels) + 0.6
+    axes = Figure(figsize=(6, height)).add_axes((0.03, 0.55 / height, 0.94, 1 - 0.6 / height))
+    finite = [0, *filter(math.isfinite, limits)]
+    margin = max(0.02, (max(finite) - min(finite)) * 0.08)
+    axes.set(xlim=(min(finite) - margin, max(finite) + margin), ylim=(len(labels) - 0.6, -0.7))
+    axes.set(yticks=[], xlabel=axis)
+    axes.spines.left.set_visible(False)
+    axes.axvline(0, color=GREY, linewidth=0.6, linestyle=":")
+    place = axes.get_yaxis_transform()
+    for row, (label, note) in enumerate(labels):
+        label = wording.printable(label)
+        label = label if len(label) <= LONGEST_LABEL else f"{label[:LONGEST_LABEL]}…"
+        axes.text(0, row - 0.27, label, transform=place)
+        axes.text(1, row - 0.27, note[:30], transform=place, ha="right", weight="bold")
+    return axes
+
+
+def _interval(axes: Axes, row: int, value: float, low: float, high: float) -> None:
+    axes.plot([low, high], [row, row], color=INK, linewidth=1.6)
+    axes.plot(value, row, "o", color=INK, markersize=6)
+
+
+def forest(results: Sequence[Result]) -> Picture:
+    limits = [
+        limit
+        for result in results
+        for span in (*result.criteria, *filter(None, [result.estimate]))
+        for limit in (span.low, span.high)
+    ]
+    limits += [result.claim.reported.value for result in results if result.claim.reported]
+    labels = [(result.id, wording.verdict(result)) for result in results]
+    axes = _interval_axes(labels, limits, "estimate")
+    left, right = axes.get_xlim()
+    for row, result in enumerate(results):
+        for test in result.criteria:
+            low, high = max(test.low, left), min(test.high, right)
+            if test.name == "matches":
+                axes.barh(row, high - low, 0.36, low, fill=False, edgecolor=BLUE, zorder=1.5)
+            elif test.name == "retains":
+                limit = test.low if math.isfinite(test.low) else test.high
+                axes.plot(limit, row, "|", color=GREY, markersize=13, markeredgewidth=2)
+            elif test.name != "enough features":
+                axes.barh(row, high - low, 0.36, low, color=BAND)
+        if reported := result.claim.reported:
+            axes.plot(reported.value, row, "D", color=BLUE, markerfacecolor="white", markersize=6)
+        if found := result.estimate:
+            _interval(axes, row, found.value, found.low, found.high)
+    caption = (
+        "Dot and line: our estimate and its 95% interval. Shaded: where the whole interval must lie. "
+        "Outlined box: where the estimate must lie to match the source. Diamond: the source's value. "
+        "Upright tick: the share of the raw correlation that must remain."
+    )
+    return Picture(caption, _svg(axes))
+
+
+def probe(finding: Finding) -> Picture:
+    limits = [limit for row in finding.rows for limit in (row.low, row.high)]
+    labels = [(row.label, row.note) for row in finding.rows]
+    axes = _interval_axes(labels, limits, finding.axis)
+    for number, row in enumerate(finding.rows):
+        _interval(axes, number, row.value, row.low, row.high)
+    return Picture(finding.sentence, _svg(axes))
+
+
+SCATTERS = {
+    "Crowding against collateral": {"x": "crowding"},
+    "Frequency against collateral": {"x": "frequency"},
+    "Partial residuals, frequency and magnitude held fixed": {
+        "x": "crowding",
+        "controls": ["frequency", "act_mag"],
+    },
+    "The half that fires less often": {
+        "x": "crowding",
+        "half": {"column": "frequency", "side": "low"},
+    },
+    "The half that fires more often": {
+        "x": "crowding",
+        "half": {"column": "frequency", "side": "high"},
+    },
+}
+
+
+def scatters(table: Table) -> list[Picture]:
+    """The data behind each headline statistic that this table defines."""
+    pictures = []
+    for title, keys in SCATTERS.items():
+        statistic = Statistic.model_validate({"y": "collateral", **keys})
+        with suppress(UndefinedError, ReplicationError):
+            correlation = estimates.correlation(statistic, table)
+            found, names = correlation.estimate(), correlation.names[:2]
+            if statistic.controls:
+                x, y = correlation.residuals()
+                names = [f"residual rank of {name}" for name in names]
+            else:
+                x, y = (table.numbers(name, correlation.rows) for name in names)
+            drawn = f", of which {MOST_POINTS} are drawn" if found.n > MOST_POINTS else ""
+            caption = f"{title}: rho {found.value:.3f} over {found.n} features{drawn}."
+            pictures.append(Picture(caption, _scatter(x, y, names)))
+    return pictures
+
+
+def _scatter(x: Floats, y: Floats, names: Sequence[str]) -> bytes:
+    axes = Figure(figsize=(3.6, 3)).add_axes((0.2, 0.17, 0.76, 0.8))
+    drawn = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
+    axes.plot(x[drawn], y[drawn], "o", color=BLUE, alpha=0.45, markersize=3.5, markeredgewidth=0)
+    axes.set(xlabel=names[0], ylabel=names[1])
+    if names[0] == "frequency" and x.min() > 0 and x.max() > 20 * x.min():
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    return _svg(axes)

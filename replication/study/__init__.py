@@ -1,0 +1,1 @@
+"""What to measure: study files, and the options that change them."""
