@@ -55,7 +55,7 @@ def run(
 
 def measure_features(study: PathLike | None = None, **arguments: Any) -> pd.DataFrame:
     """Do what `run` does, and return the table: a row for each feature."""
-    return pd.read_csv(run(study, **arguments).evidence.table.path, float_precision="round_trip")
+    return pd.read_csv(run(study, **arguments).evidence.table.path)
 
 
 def check(
@@ -75,7 +75,7 @@ def check(
 
 
 def save_reports(assessments: Sequence[Assessment], out: PathLike) -> None:
-    """Write `report.html`, `report.md` and `report.json`; several assessments stand side by side."""
+    """Write `report.html`, `.md` and `.json`, with the assessments side by side."""
     from replication.report.pages import write_reports
 
     out = Path(out)

@@ -171,7 +171,7 @@ def train(
     downstream_hook: Annotated[str, option("HOOK", "The second.")] = "blocks.10.hook_resid_pre",
     architecture: Annotated[str, option("relu|topk", "ReLU with an L1 penalty, or TopK.")] = "relu",
     width: Annotated[int, option("N", "Features in each SAE.")] = 3072,
-    l0: Annotated[int, option("N", "How many should fire on a token.")] = 72,
+    l0: Annotated[int, option("N", "How many should fire on a token.")] = 64,
     tokens: Annotated[int, option("N", "The most tokens to read from the corpus.")] = 650_000,
     steps: Annotated[int, option("N", "Training steps, of 1,024 tokens each.")] = 4000,
     learning_rate: Annotated[float, option("X", "Adam's peak learning rate.")] = 2e-3,
@@ -199,7 +199,8 @@ def train(
     }
     for sae in train_pair(validate(Recipe, settings, "option"), out, device):
         print(
-            f"{sae.folder}: held-out L0 {sae.l0:.1f}, variance explained {sae.variance_explained:.3f}"
+            f"{sae.folder}: held-out L0 {sae.l0:.1f}, "
+            f"variance explained {sae.variance_explained:.3f}"
         )
 
 

@@ -1,5 +1,7 @@
 """The pytest plugin. It loads in every project, so it imports nothing until it is asked to work."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +10,7 @@ import pytest
 if TYPE_CHECKING:
     from replication.judge.assessment import Assessment
 
-JUDGED = pytest.StashKey[dict[Path, "Assessment"]]()
+JUDGED: pytest.StashKey[dict[Path, Assessment]] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

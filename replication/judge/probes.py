@@ -19,7 +19,7 @@ FLOOR = 0.1
 PREDICTORS = ("frequency", "crowding")
 CHANGE = "change in rho from the study's own, with its paired 95% interval"
 RHO = "Spearman's rho, with its 95% interval"
-DIRECT_PATHS = ("direct_path", "direct_path_fitted")
+DIRECT_PATHS = ("direct_path", "direct_path_scatter")
 CONTEXT_GROUPS = {"most_active": "most active", "random": "random", "least_active": "least active"}
 
 
@@ -154,9 +154,9 @@ def _robustness(table: Table, name: str, variant: MeasuredVariant) -> Finding:
         "one half of the contexts with the other", table, "collateral_even", "collateral_odd"
     )
     sentence = (
-        f"Crowding's correlation runs from {min(values):.2f} to {max(values):.2f}, and its interval "
-        f"lies above {FLOOR} in {sum(row.low > FLOOR for row in rows)} of {len(rows)} settings; "
-        f"two disjoint halves of the contexts agree on collateral at {agreement}"
+        f"Crowding's correlation runs from {min(values):.2f} to {max(values):.2f}, and its "
+        f"interval lies above {FLOOR} in {sum(row.low > FLOOR for row in rows)} of {len(rows)} "
+        f"settings; two disjoint halves of the contexts agree on collateral at {agreement}"
     )
     if agreement.value > 0:
         # Spearman-Brown gives the reliability of all the contexts; its root is the ceiling.

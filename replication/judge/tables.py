@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -65,7 +66,7 @@ class Table:
     def check_ids(self) -> None:
         if "feature" not in self:
             return
-        ids = self._column("feature")
+        ids: pd.Series[Any] = self._column("feature")
         # Ids may be labels, but a label among numbers is a stray row, such as a total.
         if np.isfinite(_as_numbers(ids)).any() or ids.isna().any() or (ids == "").any():
             ids = pd.Series(self.numbers("feature"), ids.index)

@@ -85,8 +85,8 @@ def judge(file: ClaimFile, evidence: Evidence) -> Result:
     if missing := [name for name in claim.statistic.columns if name not in table]:
         if claim.needs_its_columns:
             raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
-        advice = "; a run with --measure all has them" if evidence.manifest else ""
-        return Result(file.id, claim, "not run", f"Its columns were not all measured{advice}.")
+        advice = "; `replication run --measure all` adds them" if evidence.manifest else ""
+        return Result(file.id, claim, "not run", f"Some columns were not measured{advice}.")
 
     known = claim.known_failures.get(evidence.setting or "")
     try:

@@ -48,7 +48,7 @@ def word_tokenizer(size: int) -> PreTrainedTokenizerFast:
     vocabulary = {END_OF_TEXT: 0} | {f"w{number}": number for number in range(1, size)}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token=END_OF_TEXT))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
+    return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token=END_OF_TEXT, eos_token=END_OF_TEXT
     )
 
@@ -71,7 +71,7 @@ def _tiny_gpt2() -> GPT2LMHeadModel:
         bos_token_id=0,
         eos_token_id=0,
     )
-    model = GPT2LMHeadModel(config)  # type: ignore[no-untyped-call]
+    model = GPT2LMHeadModel(config)
     words = normalize(centre(torch.randn(VOCABULARY, D_MODEL)), dim=1)
     model.transformer.wte.weight.data = words * EMBEDDING_SCALE * D_MODEL**0.5
     model.transformer.ln_f.weight.data *= 0.1  # Keeps the logits of such long embeddings mild.
@@ -83,10 +83,10 @@ def _directions(count: int) -> Tensor:
 
 
 def _between(ends: tuple[float, float], share: Tensor) -> Tensor:
-    return torch.lerp(*torch.tensor(ends), share)
+    return ends[0] + (ends[1] - ends[0]) * share
 
 
-def _bias_for(rates: Tensor, preactivations: Tensor) -> Tensor:
+def bias_for(rates: Tensor, preactivations: Tensor) -> Tensor:
     """Biases that cut each column halfway between two contexts, so that rounding moves no count."""
     firing = (rates * len(preactivations)).round().long()
     ranked = preactivations.sort(0, descending=True).values
@@ -116,18 +116,18 @@ def _build_world(world: str, folder: Path, steered: Tensor, downstream: Tensor) 
     centres = _directions(CLUSTERS).repeat(CLUSTER_SIZE, 1)
     unit = normalize(tight.sqrt() * centres + (1 - tight).sqrt() * _directions(FEATURES), dim=1)
 
-    # The dual frame, scaled up for the share of contexts that a feature sits out, rebuilds the stream.
+    # The dual frame, scaled up for the contexts that a feature sits out, rebuilds the stream.
     dual = torch.linalg.pinv(unit, rtol=1e-4)
     # Its columns get one length, or act_mag would depend on tightness and open a path from it.
     encoder = normalize(dual, dim=0) * dual.norm(dim=0).mean() / (rates * norms)
     decoder = unit * norms[:, None]
-    bias = _bias_for(rates, steered @ encoder)
+    bias = bias_for(rates, steered @ encoder)
     missed = (steered - (steered @ encoder + bias).relu() @ decoder).mean(0)
     _save(folder / "steered", HOOKS[0], W_enc=encoder, b_enc=bias, W_dec=decoder, b_dec=missed)
 
     read = unit if world == "causal" else _directions(FEATURES)
     encoder = read.T * THRESHOLD / COUNTED_COSINE[world]
-    bias = _bias_for(torch.full((FEATURES,), DOWNSTREAM_RATE), downstream @ encoder)
+    bias = bias_for(torch.full((FEATURES,), DOWNSTREAM_RATE), downstream @ encoder)
     inputs = torch.nn.functional.pad((downstream @ encoder + bias).relu(), (0, 1), value=1)
     fit = torch.linalg.lstsq(inputs, downstream).solution
     _save(folder / "downstream", HOOKS[1], W_enc=encoder, b_enc=bias, W_dec=fit[:-1], b_dec=fit[-1])

@@ -1,5 +1,6 @@
 """The clean pass over all contexts, kept on disk in shards so that memory stays flat."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from replication.cache import Cache
+from replication.cache import GIGABYTE, Cache
+from replication.errors import ReplicationError
 from replication.files import replacing
 from replication.measure.device import Batch
 from replication.measure.digest import digest
@@ -46,6 +48,7 @@ class CleanPass:
         size = len(tokens) * (engine.bytes_per_context + 4 * model.d_model * len(self._sites))
         size += len(self.shards) * SHARD_HEADER_BYTES
         self._folder = (cache and cache.reserve(self._key, size)) or scratch / self._key
+        _check_room(self._folder, size)
 
         # Filled in place: small tensors kept between large ones would fragment the heap.
         self.streams = {site: torch.empty(len(tokens), model.d_model) for site in self._sites}
@@ -96,3 +99,15 @@ class CleanPass:
         with suppress(FileNotFoundError), replacing(path) as file:
             file.write(save(tensors | {"checksum": checksum(tensors)}))
         return tensors
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """Refuse at once what would fill the disk minutes from now."""
+    with suppress(FileNotFoundError):  # Another run is writing or evicting the same entry.
+        folder.mkdir(parents=True, exist_ok=True)
+        room = shutil.disk_usage(folder).free + sum(f.stat().st_size for f in folder.iterdir())
+        if size > room:
+            raise ReplicationError(
+                f"the clean pass needs {size / GIGABYTE:.1f} GB in {folder.parent}, and there is "
+                f"room for {room / GIGABYTE:.1f} GB; free some space or lower --contexts"
+            )

@@ -41,7 +41,8 @@ class OneDnnProducts(TorchDispatchMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if func in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default) and not kwargs:
-            bias, left, right = (None, *args)[-3:]
+            left, right = args[-2:]
+            bias = args[0] if len(args) == 3 else None
             if (
                 right.dtype == torch.float32
                 and right.numel() >= SMALLEST_ONEDNN_MATRIX
@@ -61,12 +62,12 @@ def float32_kernels(device: torch.device) -> Iterator[None]:
         and torch.backends.mkldnn.is_available()
         and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     )
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    backends = [library.matmul for library in (torch.backends.cuda, torch.backends.mkldnn)]
     callers_precisions = [backend.fp32_precision for backend in backends]
     for backend in backends:
         backend.fp32_precision = "ieee"
     try:
-        with OneDnnProducts() if use_onednn else nullcontext():
+        with OneDnnProducts() if use_onednn else nullcontext():  # type: ignore[no-untyped-call]
             yield
     finally:
         for backend, precision in zip(backends, callers_precisions, strict=True):

@@ -16,6 +16,7 @@ from replication.measure.device import Batch
 from replication.measure.engine import Engine
 from replication.measure.logits import Unembedding
 from replication.measure.predictors import Columns, Numbers
+from replication.measure.scatter import ScatterModel
 from replication.measure.setup import Setup
 from replication.measure.sites import Site
 from replication.measure.steering import steer
@@ -60,6 +61,8 @@ class Experiment:
             if panel is None:
                 panel = torch.from_numpy(selection.most_frequent(watched.frequency, study.panel))
             self.panel = Panel(downstream, panel, streams[downstream.site], self.batch)
+        with stopwatch("scatter model"):
+            self.scatter = ScatterModel(setup, self.panel, streams[steered.site])
 
     def _read_sites(self, study: Study) -> list[Site]:
         return [self.setup.downstream.site] + [self.setup.model.end] * study.measures("labels")
@@ -79,7 +82,16 @@ class Experiment:
             columns = {"feature": features} | self._predict(study, features, directions)
         with self.stopwatch("steering"):
             columns |= self._steer(study, pushes, columns["contexts"], stage)
+        with self.stopwatch("scatter model"):
+            columns |= self._scatter(study, pushes, torch.from_numpy(columns["contexts"]))
         return columns | {"alpha": alphas}
+
+    def _scatter(self, study: Study, pushes: Tensor, contexts: Tensor) -> Columns:
+        def expected(rows: slice) -> Columns:
+            found = self.scatter.expected_collateral(contexts[rows], pushes[rows], study.threshold)
+            return _arrays({"direct_path_scatter": found})
+
+        return self._in_slices(len(pushes), contexts.shape[1] * len(self.panel.ids), expected)
 
     def _predict(self, study: Study, features: Numbers, directions: Tensor) -> Columns:
         def from_activations(rows: slice) -> Columns:

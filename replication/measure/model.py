@@ -43,9 +43,9 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_model(name: str, device: torch.device) -> "Model":
-    transformers_logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers_logging.disable_progress_bar()
     with loading(f"model '{name}'"):
-        module, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             official_name(name),
             dtype=torch.float32,
             attn_implementation="eager",
@@ -53,6 +53,7 @@ def load_model(name: str, device: torch.device) -> "Model":
             trust_remote_code=False,
             output_loading_info=True,
         )
+        module, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise ReplicationError(f"model '{name}' has no weights for {missing[0]}")
         return Model(module, device)

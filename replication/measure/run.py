@@ -62,11 +62,15 @@ def open_run(
         folder.refuse_other_contents(plan.name, identity.settings(plan))
         with folder.locked():
             run = Run(plan, setup, folder, folder.claim(wanted), cache, stopwatch)
-            if run.manifest.findings is None:
-                run.finish()
-            else:
-                say(f"{folder.path} already holds this run.")
-            yield run
+            try:
+                if run.manifest.findings is None:
+                    run.finish()
+                else:
+                    say(f"{folder.path} already holds this run.")
+                yield run
+            except (KeyboardInterrupt, OSError):
+                say(f"Stopped. The same command goes on from what {folder.path} holds.")
+                raise
             folder.tidy()
 
 
@@ -98,7 +102,7 @@ class Run:
         parts = []
         for start in range(0, len(features), size):
             rows = slice(start, start + size)
-            key = digest([study.model_dump(), features[rows].tolist()])
+            key = digest([identity.versions(), study.model_dump(), features[rows].tolist()])
             path = self.folder.work / f"{name}-{key}.npz"
             part = _kept_part(path)
             if part is None:

@@ -20,7 +20,7 @@ def cleanliness(labels: pd.DataFrame) -> NDArray[np.float64]:
         ((column - column.mean()) / (column.std(ddof=0) or 1)).fillna(0)
         for column in (labels["stability_abs"], mess)
     )
-    return (stable - messy).to_numpy(np.float64)
+    return np.asarray(stable - messy, dtype=np.float64)
 
 
 def choose_groups(table: pd.DataFrame, seed: int) -> NDArray[np.int64]:

@@ -70,4 +70,4 @@ def choose_directions(decoder: Tensor, features: Numbers, study: Study) -> Tenso
     generators = (np.random.default_rng([study.seed, id_, DIRECTION_DRAWS]) for id_ in features)
     drawn = np.stack([generator.standard_normal(rows.shape[1]) for generator in generators])
     unit = torch.nn.functional.normalize(torch.from_numpy(drawn).to(rows), dim=1)
-    return unit * rows.norm(dim=1, keepdim=True)
+    return unit.mul(rows.norm(dim=1, keepdim=True))

@@ -41,8 +41,9 @@ def steer(
             in_shard = torch.from_numpy(context_of_pair[rows[:, 0]] % SHARD_CONTEXTS).to(device)
             batch = pushes[torch.from_numpy(rows.clip(0) // contexts.shape[1]).to(device)]
             streams = clean.engine.replay(prefix, in_shard, batch, sites)
+            grid = torch.from_numpy(rows)
             for result, stream in zip(results, streams, strict=True):
-                result[rows[rows >= 0]] = stream.cpu()[rows >= 0]
+                result[grid[grid >= 0]] = stream.cpu()[grid >= 0]
 
     for shard in track(clean.shards, stage):
         pairs = np.flatnonzero(context_of_pair // SHARD_CONTEXTS == shard)

@@ -21,9 +21,9 @@ from replication.judge.verdicts import Result
 from replication.report import wording
 from replication.statistics.correlation import Floats, UndefinedError
 
-INK, BLUE, BAND, GREY = "#1c2330", "#2558a8", "#cfe3d3", "#667085"
+INK, BLUE, BAND, GREY, RULE = "#1c2330", "#2558a8", "#cfe3d3", "#667085", "#e4e7ec"
 MOST_POINTS = 1500
-ROW_INCHES = 0.46
+ROW_INCHES = 0.52
 LONGEST_LABEL = 48
 
 
@@ -68,7 +68,7 @@ def _interval_axes(labels: Sequence[tuple[str, str]], limits: Sequence[float], a
     axes = Figure(figsize=(6, height)).add_axes((0.03, 0.55 / height, 0.94, 1 - 0.6 / height))
     finite = [0, *filter(math.isfinite, limits)]
     margin = max(0.02, (max(finite) - min(finite)) * 0.08)
-    axes.set(xlim=(min(finite) - margin, max(finite) + margin), ylim=(len(labels) - 0.6, -0.7))
+    axes.set(xlim=(min(finite) - margin, max(finite) + margin), ylim=(len(labels) - 0.67, -0.67))
     axes.set(yticks=[], xlabel=axis)
     axes.spines.left.set_visible(False)
     axes.axvline(0, color=GREY, linewidth=0.6, linestyle=":")
@@ -76,8 +76,9 @@ def _interval_axes(labels: Sequence[tuple[str, str]], limits: Sequence[float], a
     for row, (label, note) in enumerate(labels):
         label = wording.printable(label)
         label = label if len(label) <= LONGEST_LABEL else f"{label[:LONGEST_LABEL]}…"
-        axes.text(0, row - 0.27, label, transform=place)
-        axes.text(1, row - 0.27, note[:30], transform=place, ha="right", weight="bold")
+        axes.axhline(row + 0.33, color=RULE, linewidth=0.6)
+        axes.text(0, row - 0.28, label, transform=place)
+        axes.text(1, row - 0.28, note[:30], transform=place, ha="right", weight="bold")
     return axes
 
 
@@ -87,12 +88,10 @@ def _interval(axes: Axes, row: int, value: float, low: float, high: float) -> No
 
 
 def forest(results: Sequence[Result]) -> Picture:
-    limits = [
-        limit
-        for result in results
-        for span in (*result.criteria, *filter(None, [result.estimate]))
-        for limit in (span.low, span.high)
-    ]
+    tests = [test for result in results for test in result.criteria]
+    intervals = [result.estimate for result in results if result.estimate]
+    limits = [end for test in tests for end in (test.low, test.high)]
+    limits += [end for interval in intervals for end in (interval.low, interval.high)]
     limits += [result.claim.reported.value for result in results if result.claim.reported]
     labels = [(result.id, wording.verdict(result)) for result in results]
     axes = _interval_axes(labels, limits, "estimate")
@@ -112,9 +111,9 @@ def forest(results: Sequence[Result]) -> Picture:
         if found := result.estimate:
             _interval(axes, row, found.value, found.low, found.high)
     caption = (
-        "Dot and line: our estimate and its 95% interval. Shaded: where the whole interval must lie. "
-        "Outlined box: where the estimate must lie to match the source. Diamond: the source's value. "
-        "Upright tick: the share of the raw correlation that must remain."
+        "Dot and line: our estimate and its 95% interval. Shaded: where the whole interval must "
+        "lie. Outlined box: where the estimate must lie to match the source. Diamond: the source's "
+        "value. Upright tick: the share of the raw correlation that must remain."
     )
     return Picture(caption, _svg(axes))
 
@@ -128,7 +127,7 @@ def probe(finding: Finding) -> Picture:
     return Picture(finding.sentence, _svg(axes))
 
 
-SCATTERS = {
+SCATTERS: dict[str, dict[str, object]] = {
     "Crowding against collateral": {"x": "crowding"},
     "Frequency against collateral": {"x": "frequency"},
     "Partial residuals, frequency and magnitude held fixed": {

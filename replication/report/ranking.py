@@ -24,7 +24,7 @@ LABELS_ADVICE = "Effect and stability were not measured; add `--measure labels` 
 
 def rank_run(path: Path, features: Sequence[int] | None) -> pd.DataFrame:
     manifest = store.RunFolder(path).finished()
-    measured = pd.read_csv(path / store.FEATURES, float_precision="round_trip")
+    measured = pd.read_csv(path / store.FEATURES)
     if unknown := sorted(set(features or []) - set(measured["feature"])):
         raise ReplicationError(
             f"{path} did not steer feature {unknown[0]}; measure it by a run with "
@@ -54,7 +54,7 @@ def rank_run(path: Path, features: Sequence[int] | None) -> pd.DataFrame:
     if features is not None:
         table = table[table["feature"].isin(features)]
     ranked = table.sort_values(["collateral", "feature"], ignore_index=True)
-    return with_links(ranked, manifest.findings and manifest.findings.neuronpedia_id)
+    return with_links(ranked, manifest.findings.neuronpedia_id if manifest.findings else None)
 
 
 def with_links(table: pd.DataFrame, neuronpedia_id: str | None) -> pd.DataFrame:

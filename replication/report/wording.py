@@ -74,6 +74,8 @@ def needs_published_run(assessments: Sequence[Assessment]) -> bool:
 
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(result.verdict for result in results)
+    if counts["not run"] == len(results):
+        return f"{len(results)} not run"
     not_run = f", {counts['not run']} not run" if counts["not run"] else ""
     return f"{counts['pass']} passed, {counts['fail']} failed{not_run}"
 

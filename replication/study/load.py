@@ -63,7 +63,8 @@ def load_plan(argument: str | Path | None = None, **options: Any) -> Plan:
         same_weights = named.evidence == study.evidence and not set(changed) & set(WEIGHT_KEYS)
         kind = "changed setting" if same_weights else "another dictionary"
         study = study.model_copy(update={"evidence": kind, "question": OPEN_QUESTION})
-    return Plan(name, study, tuple(changed), argument and str(argument), tuple(options.items()))
+    given = str(argument) if argument else None
+    return Plan(name, study, tuple(changed), given, tuple(options.items()))
 
 
 def _find(argument: str, base: Path) -> Path:

@@ -1,0 +1,1 @@
+"""Measurements of speed, memory and calibration. Run them from the repository root."""

@@ -1,0 +1,129 @@
+"""Tiny models and SAEs, and a Hugging Face cache to put them in."""
+
+import json
+import shutil
+
+import torch
+from sae_lens import SAE
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from replication import bundled
+from replication.make.worlds import random_texts, word_tokenizer
+from replication.measure.contexts import take_contexts
+from replication.measure.dictionary import quiet_sae_lens
+from replication.measure.model import centre, load_model, load_tokenizer
+from replication.measure.sites import Site
+from replication.study.schema import Corpus
+
+VOCABULARY = 200
+SYNTHETIC = bundled.FIXTURES / "synthetic"
+GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+ARCHITECTURES = {
+    "gpt2": {},
+    "gpt_neox": {"intermediate_size": 48},
+    "llama": GROUPED,
+    # A window shorter than a context, and caps low enough to bite.
+    "gemma2": GROUPED
+    | {"sliding_window": 4, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "qwen3": GROUPED,
+}
+
+
+def save_model(folder, architecture, **overrides):
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4}
+    tokens = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+    keys = shape | tokens | ARCHITECTURES.get(architecture, {}) | overrides
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(architecture, initializer_range=0.2, **keys)
+    )
+    # Norm gains and biases start at 1 and 0, where a mistake about them would not show.
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    word_tokenizer(VOCABULARY).save_pretrained(folder)
+    return folder
+
+
+def save_corpus(path, count=200, shortest=12, longest=20):
+    path.write_text("\n".join(random_texts(count, shortest, longest, VOCABULARY, seed=0)))
+    return path
+
+
+def final_streams(model, corpus, hooks, count=160, length=10):
+    """The streams that SAEs of this model would be trained on, and whether they are centred."""
+    texts = Corpus(file=str(corpus), longer_than=0)
+    tokens = take_contexts(texts, load_tokenizer(str(model)), "unpadded", length, True, count)
+    loaded = load_model(str(model), torch.device("cpu"))
+    streams = loaded.streams(tokens, [Site.of(hook, "test") for hook in hooks])
+    return [(centre(s) if loaded.can_centre else s)[:, -1] for s in streams], loaded.can_centre
+
+
+def fitted_sae(stream, architecture="standard", d_sae=96, rate=0.2, **metadata):
+    """An SAE with a random encoder, and the decoder that best rebuilds this stream from it."""
+    torch.manual_seed(1)
+    d_in = stream.shape[1]
+    config = {"architecture": architecture, "d_in": d_in, "d_sae": d_sae, "metadata": metadata}
+    with quiet_sae_lens():
+        sae = SAE.from_dict(config | {"k": round(rate * d_sae)}).requires_grad_(False)
+    sae.b_dec.copy_(stream.mean(0))
+    sae.W_enc.normal_()
+    sae.W_enc /= ((stream - sae.b_dec) @ sae.W_enc).std(0)
+    cut = torch.special.ndtri(torch.tensor(1 - rate))
+    if architecture == "jumprelu":
+        sae.threshold.fill_(cut)
+    elif architecture == "gated":
+        sae.b_gate.fill_(-cut)
+    elif architecture == "standard":
+        sae.b_enc.fill_(-cut)
+    active = sae.encode(stream)
+    gram = active.T @ active + torch.eye(d_sae)
+    sae.W_dec.copy_(torch.linalg.solve(gram, active.T @ (stream - sae.b_dec)))
+    return sae
+
+
+def save_study(
+    folder,
+    model="gpt2",
+    sae="standard",
+    hooks=("1.hook_resid_pre", "3.hook_resid_pre"),
+    shape=None,
+    **keys,
+):
+    """A study file beside a tiny model, SAEs and corpus of its own."""
+    hooks = [f"blocks.{hook}" for hook in hooks]
+    save_model(folder / "model", model, **shape or {})
+    streams, centred = final_streams(folder / "model", save_corpus(folder / "corpus.txt"), hooks)
+    for role, hook, stream in zip(("steered", "downstream"), hooks, streams, strict=True):
+        loaded_with = {"center_writing_weights": centred}
+        fitted = fitted_sae(stream, sae, hook_name=hook, model_from_pretrained_kwargs=loaded_with)
+        fitted.save_model(folder / role)
+    study = {
+        **{key: key for key in ("model", "steered", "downstream")},
+        "corpus": {"file": "corpus.txt", "longer_than": 0},
+        "contexts": 160,
+        "context_tokens": 10,
+        "features": 8,
+        "panel": 40,
+    }
+    (folder / "tiny.yaml").write_text(json.dumps(study | keys))
+    return folder / "tiny.yaml"
+
+
+def altered_sae(source, folder, metadata=None, **keys):
+    """A copy of an SAE folder with other values in its configuration."""
+    shutil.copytree(source, folder)
+    config = json.loads((folder / "cfg.json").read_text()) | keys
+    config["metadata"] |= metadata or {}
+    (folder / "cfg.json").write_text(json.dumps(config))
+    return folder
+
+
+def hub_snapshot(cache, repository, kind="models"):
+    """The folder in which the Hub's client looks for a repository's files when it is offline."""
+    root, commit = cache / f"{kind}--{repository.replace('/', '--')}", "0" * 40
+    (root / "refs").mkdir(parents=True, exist_ok=True)
+    (root / "refs" / "main").write_text(commit)
+    (root / "snapshots" / commit).mkdir(parents=True, exist_ok=True)
+    return root / "snapshots" / commit

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+
+from replication.measure import selection
+from replication.measure.dictionary import Survey
+from replication.study.load import load_plan
+
+FREQUENCY = np.array([0.001, 0.002, 0.5, 0.6, 0.1, 0.1, 0.3])
+
+
+def study(**options):
+    return load_plan("synthetic-null", **options).study
+
+
+def test_both_ends_of_the_eligible_range_are_in():
+    assert selection.choose_features(FREQUENCY, study(features="all")).tolist() == [1, 2, 4, 5, 6]
+
+
+def test_a_random_sample_is_numpys_sorted():
+    expected = sorted(np.random.default_rng(7).choice([1, 2, 4, 5, 6], 3, replace=False))
+    assert selection.choose_features(FREQUENCY, study(features=3, seed=7)).tolist() == expected
+
+
+def test_an_even_sample_steps_down_the_frequencies_with_ties_by_id():
+    chosen = selection.choose_features(FREQUENCY, study(features=3, sampling="even"))
+    assert chosen.tolist() == [1, 2, 4]
+
+
+def test_contexts_are_the_most_active_the_least_active_and_distinct_others():
+    chosen = selection.choose_contexts(np.arange(100, dtype=np.float32), 3, study())
+    assert chosen[:16].tolist() == list(range(99, 83, -1))
+    assert set(chosen[16:32]) == set(range(16))
+    assert len(set(chosen)) == 48
+
+
+def test_ties_are_broken_at_random_by_seed_and_feature():
+    activations = np.zeros(2048, np.float32)
+    activations[[5, 900]] = 1, 2
+
+    def chosen(feature, seed):
+        return selection.choose_contexts(activations, feature, study(seed=seed)).tolist()
+
+    assert chosen(1, 0)[:2] == [900, 5]
+    assert chosen(1, 0) == chosen(1, 0)
+    assert len(set(chosen(1, 0)) & set(chosen(2, 0))) < 10
+    assert len(set(chosen(1, 0)) & set(chosen(1, 1))) < 10
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"), [("global-p95", [1, 1, 1]), ("feature-p95", [7.8, 3, 9])]
+)
+def test_the_papers_rule_counts_zeros_and_a_features_own_does_not(rule, expected):
+    activations = np.zeros((100, 3), np.float32)
+    activations[:2, 0], activations[0, 1], activations[:50, 2] = (4, 8), 3, 9
+    survey = Survey(sparse.csc_array(activations), (activations > 0).mean(0), None)
+    alphas = selection.choose_alphas(survey, np.arange(3), study(alpha=rule))
+    assert alphas.tolist() == pytest.approx(expected)
+
+
+def test_a_placebo_has_its_features_norm_and_not_its_direction():
+    decoder = (
+        torch.randn(4, 400, generator=torch.Generator().manual_seed(0))
+        * torch.arange(1, 5)[:, None]
+    )
+    drawn = selection.choose_directions(decoder, np.arange(4), study(directions="random"))
+    assert drawn.norm(dim=1).tolist() == pytest.approx(decoder.norm(dim=1).tolist(), rel=1e-5)
+    assert torch.cosine_similarity(drawn, decoder).abs().max() < 0.2
