@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import io
 import sys
 import traceback
 from datetime import datetime
@@ -221,6 +222,8 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them all."
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.
     try:
         app(prog_name="replication")
     except (ReplicationError, OSError) as error:
