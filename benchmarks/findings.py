@@ -14,10 +14,9 @@ def main() -> None:
     blocks = {}
     with figures.style():
         for finding in assessment.probes:
-            (DOCS / "figures" / f"{finding.id}.svg").write_bytes(figures.probe(finding).svg)
-            blocks[finding.id] = (
-                f"![{finding.question}](figures/{finding.id}.svg)\n\n{finding.sentence}"
-            )
+            picture = f"figures/{finding.id}.svg"
+            (DOCS / picture).write_bytes(figures.probe(finding).svg)
+            blocks[finding.id] = f"![{finding.question}]({picture})\n\n{finding.sentence}"
     for name, is_ours in (("claims", False), ("our-claims", True)):
         rows = [wording.COLUMNS, ["---"] * len(wording.COLUMNS)] + [
             wording.cells(result)

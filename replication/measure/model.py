@@ -83,6 +83,9 @@ class Model:
         for component in self.bridge.modules():
             if isinstance(component, NormalizationBridge):
                 component.use_native_layernorm_autograd = True  # Also fused.
+        # The bridge splits joint QKV weights into strided views, which oneDNN cannot take.
+        for weight in self.bridge.parameters():
+            weight.data = weight.data.contiguous()
         self.device = device
         self.d_model: int = self.bridge.cfg.d_model
         self.d_vocab: int = self.bridge.cfg.d_vocab
