@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from replication.measure.device import Batch
 from replication.measure.dictionary import Dictionary
@@ -30,7 +31,7 @@ class Panel:
         self, contexts: Tensor, pushes: Tensor, steered: Tensor, study: Study
     ) -> dict[str, Tensor]:
         """`steered` is the downstream stream: features by their contexts by width."""
-        clean = self.activations[contexts].to(pushes.device)
+        clean = embedding(contexts, self.activations).to(pushes.device)
 
         def changes(stream: Tensor) -> Tensor:
             return self.encode(stream).sub_(clean).abs_()
@@ -41,7 +42,7 @@ class Panel:
         measured = changes(steered)
         counts = count(measured, study.threshold)
         groups = counts.unflatten(1, (len(GROUPS), -1))
-        direct = changes(self.stream[contexts].to(pushes.device) + pushes[:, None])
+        direct = changes(embedding(contexts, self.stream).to(pushes.device) + pushes[:, None])
         moved = measured.mean(1).topk(min(MOST_MOVED, len(self.ids)))
         return {
             "collateral": counts.mean(1),

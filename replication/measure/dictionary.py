@@ -122,7 +122,12 @@ class Dictionary:
     def encoder_of(self, features: Tensor) -> tuple[Callable[[Tensor], Tensor], int]:
         """A function from a stream to these features' activations, and the width it works at."""
         if self.sae.cfg.architecture() not in COLUMNWISE_ARCHITECTURES:
-            return lambda stream: self.sae.encode(stream).to_dense()[..., features], self.d_sae
+
+            def encode(stream: Tensor) -> Tensor:
+                everything = self.sae.encode(stream).to_dense()
+                return everything.gather(-1, features.expand(*stream.shape[:-1], -1))
+
+            return encode, self.d_sae
         weights = {
             name: weight if name == "b_dec" else weight.index_select(int(name == "W_enc"), features)
             for name, weight in self.sae.state_dict().items()

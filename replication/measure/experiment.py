@@ -143,13 +143,17 @@ class Experiment:
 
         def all_slices() -> Columns:
             step = self.batch.rows(width)
-            return joined([work(slice(start, start + step)) for start in range(0, count, step)])
+            # Filled in place: small results kept between large temporaries would fragment the heap.
+            columns: Columns = {}
+            for start in range(0, count, step):
+                rows = slice(start, start + step)
+                for name, values in work(rows).items():
+                    if name not in columns:
+                        columns[name] = np.empty((count, *values.shape[1:]), values.dtype)
+                    columns[name][rows] = values
+            return columns
 
         return self.batch.fit(all_slices)
-
-
-def joined(parts: list[Columns]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _arrays(tensors: dict[str, Tensor]) -> Columns:

@@ -23,7 +23,7 @@ from replication.folder.store import RunFolder
 from replication.measure import screening, selection
 from replication.measure.device import choose_device, float32_kernels
 from replication.measure.digest import digest
-from replication.measure.experiment import TOP_CONTEXTS, Experiment, joined
+from replication.measure.experiment import TOP_CONTEXTS, Experiment
 from replication.measure.predictors import Columns, Numbers
 from replication.measure.setup import Setup, load_setup
 from replication.progress import Stopwatch, say
@@ -112,7 +112,7 @@ class Run:
                 part = experiment.measure(study, features[rows], alphas[rows], stage)
                 _write_arrays(path, part)
             parts.append(part)
-        return joined(parts)
+        return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
 
     def finish(self) -> None:
         study = self.plan.study

@@ -8,6 +8,7 @@ No block is run.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 from torch.special import ndtr
 
 from replication.measure.collateral import Panel
@@ -38,5 +39,5 @@ class ScatterModel:
         spread = (scattered[:, None] * self._encoder_norms / self._d_model**0.5).clamp(min=1e-12)
         direct = pushes @ self._encoders
         crosses = ndtr((direct - threshold) / spread) + ndtr((-direct - threshold) / spread)
-        fires = self._panel.activations[contexts].ne_(0).mean(1)
+        fires = embedding(contexts, self._panel.activations).ne_(0).mean(1)
         return (fires.to(size.device) * crosses).sum(1)
