@@ -49,7 +49,7 @@ class Result:
         deciding = [test for test in self.criteria if test.passed == (self.verdict == "pass")]
         straddled = [
             found is not None
-            and any(found.low <= limit <= found.high for limit in (test.low, test.high))
+            and any(found.low < limit < found.high for limit in (test.low, test.high))
             for test in deciding
         ]
         # One narrow pass makes a pass close; one clear miss makes a failure clear.

@@ -53,15 +53,12 @@ class Unembedding:
     def labels(self, clean: Tensor, steered: Tensor) -> dict[str, Tensor]:
         """From the last block's output: features by their contexts by width."""
         before, after = self.logits(torch.cat([clean, steered])).chunk(2)
+        # float32 would round away a divergence as small as one push gives.
+        log_p, log_q = (logits.log_softmax(-1, dtype=torch.float64) for logits in (before, after))
+        kl = -log_q.sub_(log_p).mul_(log_p.exp_()).sum(-1)
         change = after.sub_(before)
-        chances = before.softmax(-1)
-        change_mean = change.mean(-1, keepdim=True)
-        # KL is log E[exp(u)] for u = change - E[change]. A difference of log-probabilities
-        # would round away a divergence as small as one push gives.
-        surprise = torch.sub(change, (chances * change).sum(-1, keepdim=True), out=before)
-        kl = surprise.clamp_(max=80).expm1_().mul_(chances).sum(-1).log1p()
         if self._centred:
-            change -= change_mean
+            change -= change.mean(-1, keepdim=True)
         sizes = change.norm(dim=-1)
         along = (change @ normalize(change.mean(1), dim=-1)[..., None])[..., 0]
         cosines = along / sizes.clamp(min=torch.finfo(sizes.dtype).tiny)
