@@ -1,6 +1,6 @@
 """Do the intervals cover, and do claims pass when true? `python -m benchmarks.calibration`"""
 
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,26 +39,28 @@ def population(shared: float, by_crowding: float, by_frequency: float) -> Table:
     return Table(Path(), pd.DataFrame(columns))
 
 
-def main() -> None:
-    claims = [
-        file
-        for file in load_claims()
-        if file.claim.group == "headline" or file.id == "crowding-beats-frequency"
-    ]
-    generator, cells = np.random.default_rng(1), defaultdict(list)
-    for weights in WORLDS.values():
-        whole = population(*weights)
-        draws = generator.integers(POPULATION, size=(REPEATS, SAMPLE))
-        tables = [whole, *(whole.sample(list(whole.cells), rows) for rows in draws)]
-        for file in claims:
+def simulate(weights: tuple[float, float, float]) -> dict[str, str]:
+    """A cell of the table for each claim, in one world."""
+    whole = population(*weights)
+    draws = np.random.default_rng(1).integers(POPULATION, size=(REPEATS, SAMPLE))
+    tables = [whole, *(whole.sample(list(whole.cells), rows) for rows in draws)]
+    cells = {}
+    for file in load_claims():
+        if file.claim.group == "headline" or file.id == "crowding-beats-frequency":
             first, *results = (judge(file, Evidence("", Path(), table, None)) for table in tables)
             truth = first.estimate.value
             passes = np.mean([result.verdict == "pass" for result in results])
             covers = np.mean([one.estimate.low <= truth <= one.estimate.high for one in results])
-            cells[file.id].append(f"{round(truth, 2) + 0:.2f}: {passes:.1%}, {covers:.1%}")
+            cells[file.id] = f"{round(truth, 2) + 0:.2f}: {passes:.1%}, {covers:.1%}"
+    return cells
+
+
+def main() -> None:
+    with ProcessPoolExecutor() as pool:
+        worlds = list(pool.map(simulate, WORLDS.values()))
     header("true value: passes, covers", *WORLDS)
-    for claim, found in cells.items():
-        row(f"`{claim}`", *found)
+    for claim in worlds[0]:
+        row(f"`{claim}`", *(cells[claim] for cells in worlds))
 
 
 if __name__ == "__main__":

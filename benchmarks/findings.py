@@ -16,7 +16,7 @@ def main() -> None:
         for finding in assessment.probes:
             picture = f"figures/{finding.id}.svg"
             (DOCS / picture).write_bytes(figures.probe(finding).svg)
-            blocks[finding.id] = f"![{finding.question}]({picture})\n\n{finding.sentence}"
+            blocks[finding.id] = f"![{finding.question}]({picture})\n\n> {finding.sentence}"
     for name, is_ours in (("claims", False), ("our-claims", True)):
         rows = [wording.COLUMNS, ["---"] * len(wording.COLUMNS)] + [
             wording.cells(result)
@@ -24,9 +24,9 @@ def main() -> None:
             if result.estimate and (result.claim.group == "probes") == is_ours
         ]
         blocks[name] = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    seconds = assessment.evidence.manifest.seconds
+    count, seconds = len(assessment.evidence.table), assessment.evidence.manifest.seconds
     blocks["cost"] = (
-        f"For {len(assessment.evidence.table):,} features it took {seconds['scatter model']:.1f} s, "
+        f"> For {count:,} features it took {seconds['scatter model']:.1f} s, "
         f"and steering them took {seconds['steering']:.1f} s."
     )
 

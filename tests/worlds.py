@@ -13,10 +13,10 @@ PLANTED = {
 }
 
 
-def statistics(assessment):
-    """A claim table in the shape that pytest-regressions pins."""
+def pin(num_regression, assessment):
+    """Hold a claim table to its file, with room for counts that rounding moves."""
     judged = [result for result in assessment.results if result.estimate]
-    return {
+    statistics = {
         result.id: [
             result.estimate.value,
             result.estimate.low,
@@ -25,3 +25,9 @@ def statistics(assessment):
         ]
         for result in judged
     }
+    # One moved count reshuffles a bootstrap, whose limits then move by its sampling error.
+    num_regression.check(
+        statistics,
+        tolerances={BEATS: {"atol": 0.025, "rtol": 0}},
+        default_tolerance={"atol": 0.005, "rtol": 0},
+    )

@@ -11,6 +11,7 @@ from replication.measure.corpus import read_texts
 from replication.study.schema import Corpus, Cut
 
 TEXTS_PER_CALL = 256
+FEWEST_USEFUL = 48
 
 
 def cut_contexts(
@@ -31,16 +32,20 @@ def cut_contexts(
 
 
 def take_contexts(
-    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int
+    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int, fresh: int = 0
 ) -> torch.Tensor:
-    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count))
-    if len(contexts) < count:
+    """The first `count` contexts, followed by `fresh` more for screening."""
+    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count + fresh))
+    if len(contexts) < count + fresh:
+        more = f" and {fresh} more for screening" if fresh else ""
+        most = len(contexts) - fresh
+        advice = f" or use --contexts {most}" if most >= FEWEST_USEFUL else ""
         rule = f"texts of over {corpus.longer_than} characters"
         if cut == "unpadded":
             rule = f"distinct {rule} and at least {length - bos} tokens"
         raise ReplicationError(
             f"corpus {corpus.name} is too short: its {rule} give {len(contexts)} {cut} contexts "
-            f"and the run needs {count}; add text or lower --contexts"
+            f"and the run needs {count}{more}; add text{advice}"
         )
     return torch.tensor(contexts)
 

@@ -19,6 +19,8 @@ MOST_GPU_TOKENS = 16_384
 WIDTHS_PER_TOKEN = 64
 # Below this, building a oneDNN kernel takes longer than it saves.
 SMALLEST_ONEDNN_MATRIX = 1 << 17
+# oneDNN keeps a kernel of about a megabyte for every shape that it meets, so shapes are kept few.
+ONEDNN_ROW_STEP = 16
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -50,7 +52,11 @@ class OneDnnProducts(TorchDispatchMode):
                 and left.layout == torch.strided
                 and (bias is None or bias.shape == right.shape[1:])
             ):
-                return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+                rows = len(left)
+                if spare := -rows % ONEDNN_ROW_STEP:
+                    left = torch.cat([left, left.new_zeros(spare, left.shape[1])])
+                product = torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+                return product[:rows]
         return func(*args, **(kwargs or {}))
 
 

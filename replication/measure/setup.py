@@ -53,8 +53,8 @@ def load_setup(study: Study, device: torch.device) -> Setup:
 
     tokenizer = load_tokenizer(study.model)
     bos = steered.metadata.prepend_bos is not False if study.bos is None else study.bos
-    count = study.contexts + study.fresh_contexts * study.measures("screening")
-    tokens = take_contexts(study.corpus, tokenizer, study.cut, study.context_tokens, bos, count)
+    counts = study.contexts, study.fresh_contexts * study.measures("screening")
+    tokens = take_contexts(study.corpus, tokenizer, study.cut, study.context_tokens, bos, *counts)
     model = load_model(study.model, device)
     if tokens.max() >= model.d_vocab:
         raise ReplicationError(f"model '{study.model}': its tokenizer has tokens that it lacks")

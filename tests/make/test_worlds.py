@@ -3,14 +3,14 @@ import pytest
 import replication
 from replication.make.worlds import build_worlds
 from tests.tables import verdicts
-from tests.worlds import PLANTED, statistics
+from tests.worlds import PLANTED, pin
 
 
 @pytest.mark.parametrize("study", PLANTED)
 def test_a_world_gives_its_planted_verdicts_and_its_pinned_table(study, run_of, num_regression):
     assessment = run_of(study)
     assert verdicts(assessment).items() >= PLANTED[study].items()
-    num_regression.check(statistics(assessment), default_tolerance={"atol": 3e-3, "rtol": 0})
+    pin(num_regression, assessment)
 
 
 @pytest.mark.parametrize("study", PLANTED)

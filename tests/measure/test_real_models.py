@@ -12,7 +12,7 @@ from replication.measure.model import load_tokenizer
 from replication.study.load import load_plan
 from tests.measure.test_oracle import assert_rows_match, oracle_of
 from tests.tables import HEADLINE, verdicts
-from tests.worlds import statistics
+from tests.worlds import pin
 
 pytestmark = pytest.mark.slow
 
@@ -21,8 +21,7 @@ PYTHIA = "EleutherAI/pythia-70m-deduped"
 
 
 def test_gpt2_mini_gives_its_pinned_statistics(run_of, num_regression):
-    pinned = statistics(run_of("gpt2-mini"))
-    num_regression.check(pinned, default_tolerance={"atol": 5e-3, "rtol": 0})
+    pin(num_regression, run_of("gpt2-mini"))
 
 
 def test_gpt2_mini_says_what_it_does_and_does_not_show(run_of, cli):

@@ -40,6 +40,7 @@ def scaled_decoder(tmp_path, factor):
         (("--model", "./nowhere"), "no such folder"),
         (("--corpus", "nowhere.txt"), "nowhere.txt: no such file"),
         (("--contexts", 5000), "is too short"),
+        (("--contexts", 1400, "--measure", "all"), "256 more for screening; add text or use --co"),
         (("--contexts", 47), "each feature needs 48"),
         (("--features", 481), "only 480 are eligible"),
         (("--features", 0), "features: expected a number"),
