@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pytest
 
@@ -23,7 +23,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("claim-report", "DIR", "save the claim report here", False),
     ):
         group.addoption(f"--{name}", metavar=metavar, help=help_, action="append")
-        parser.addini(name.replace("-", "_"), help_, type="linelist" if repeats else "string")
+        kind: Literal["linelist", "string"] = "linelist" if repeats else "string"
+        parser.addini(name.replace("-", "_"), help_, type=kind)
 
 
 def setting(config: pytest.Config, name: str) -> list[str]:

@@ -6,6 +6,9 @@ strongly the MLPs' input weights read the push, and how much the blocks write in
 No block is run.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
@@ -25,7 +28,9 @@ class ScatterModel:
         self._encoder_norms = self._encoders.norm(dim=0)
         self._written = (panel.stream - steered_stream).norm(dim=1) / steered_stream.norm(dim=1)
         between = range(setup.steered.site.block, setup.downstream.site.block)
-        mlps = (getattr(setup.model.bridge.blocks[layer], "mlp", None) for layer in between)
+        mlps: Iterable[Any] = (
+            getattr(setup.model.bridge.blocks[layer], "mlp", None) for layer in between
+        )
         self._readers = [mlp.W_in for mlp in mlps if hasattr(mlp, "W_in")]
         self._typical_read = sum(weight.norm() ** 2 for weight in self._readers) / self._d_model
 
@@ -40,4 +45,4 @@ class ScatterModel:
         direct = pushes @ self._encoders
         crosses = ndtr((direct - threshold) / spread) + ndtr((-direct - threshold) / spread)
         fires = embedding(contexts, self._panel.activations).ne_(0).mean(1)
-        return (fires.to(size.device) * crosses).sum(1)
+        return torch.sum(fires.to(size.device) * crosses, dim=1)
