@@ -55,6 +55,8 @@ def load_plan(argument: str | Path | None = None, **options: Any) -> Plan:
     changed = [
         key for key, value in study if key not in SAME_SETTING and value != getattr(named, key)
     ]
+    if isinstance(study.features, list):
+        changed.append("features")  # Chosen features are no sample of the study's.
     if argument is None and set(changed) & set(WEIGHT_KEYS):
         name, changed = OWN_DICTIONARY, []
     if study.evidence == "published setting" and (
@@ -116,8 +118,9 @@ def _anchored(data: dict[str, Any], base: Path) -> dict[str, Any]:
     if isinstance(corpus, str | Path):
         corpus = data["corpus"] = corpus_from(str(corpus))
     if isinstance(corpus, dict) and isinstance(corpus.get("file"), str):
-        file = (base / Path(corpus["file"]).expanduser()).resolve()
-        data["corpus"] = corpus | {"file": str(file)}
+        file = base / Path(corpus["file"]).expanduser()
+        # A link keeps its own name, whose suffix tells the format; Hub downloads are such links.
+        data["corpus"] = corpus | {"file": str(file.parent.resolve() / file.name)}
     return data
 
 

@@ -23,6 +23,7 @@ def test_a_built_in_study_is_in_its_own_setting(name):
     [
         ({"seed": 3, "features": "all", "alpha": "1", "measure": "all"}, "published setting"),
         ({"alpha": 2}, "changed setting"),
+        ({"features": [49, 126]}, "changed setting"),
         ({"contexts": 1024}, "changed setting"),
         ({"corpus": "mine.txt"}, "changed setting"),
         ({"model": "other/model"}, "another dictionary"),
@@ -38,6 +39,11 @@ def test_only_options_that_change_the_measurement_leave_the_published_setting(op
 def test_a_users_corpus_is_cut_unpadded_unless_they_say_otherwise():
     assert load_plan("gpt2-small", corpus="mine.txt").study.cut == "unpadded"
     assert load_plan("gpt2-small", corpus="mine.txt", cut="packed").study.cut == "packed"
+
+
+def test_a_linked_corpus_keeps_the_suffix_that_tells_its_format(tmp_path):
+    (tmp_path / "texts.jsonl").symlink_to(tmp_path / "blob")
+    assert load_plan(corpus=tmp_path / "texts.jsonl").study.corpus.file.endswith("texts.jsonl")
 
 
 def test_own_saes_without_a_study_are_not_called_gpt2_mini():
