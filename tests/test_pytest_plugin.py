@@ -81,6 +81,7 @@ def test_bad_input_is_a_usage_error(options, cause, project):
     result.stderr.fnmatch_lines([cause])
 
 
+@pytest.mark.slow
 def test_a_project_that_does_not_ask_gets_nothing_and_imports_nothing(project):
     project.makepyfile(
         """

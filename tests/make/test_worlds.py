@@ -22,9 +22,8 @@ def test_a_world_is_large_and_varied_enough_to_hold_its_truth(study, run_of):
     assert table.numbers("collateral").std() > 1
 
 
-@pytest.mark.parametrize(
-    "seed", [1, *(pytest.param(s, marks=pytest.mark.slow) for s in range(2, 6))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 6))
 def test_the_planted_truth_holds_in_worlds_built_from_other_seeds(seed, tmp_path):
     build_worlds(tmp_path, seed)
     for study, planted in PLANTED.items():

@@ -49,6 +49,7 @@ def test_other_weights_or_text_under_the_same_name_are_passed_anew(measure, tmp_
     assert measure()[1] == 160
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_recomputed_and_never_used(measure, empty_cache):
     table, _ = measure()
     (entry,) = empty_cache.iterdir()

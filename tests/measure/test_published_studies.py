@@ -97,6 +97,7 @@ def test_given_their_own_values_stand_ins_go_on_to_a_report(
     assert ranking["neuronpedia"][0] == link
 
 
+@pytest.mark.slow
 def test_a_downloaded_copy_is_refused_until_it_is_told_its_centring(own_known_values, hub, cli):
     copies = [hub_snapshot(hub, RELEASE) / hook for hook in HOOKS]
     small = ("run", "gpt2-small-unpadded", "--contexts", 64, "--features", 5)

@@ -103,6 +103,7 @@ def test_a_changed_setting_is_stated(cli):
     assert "published sizes are not compared" in " ".join(outcome.out.split())
 
 
+@pytest.mark.slow
 def test_checking_ranking_and_reporting_never_import_torch(run_of, tmp_path):
     program = (
         "import sys, replication as r; r.rank(sys.argv[1]);"
