@@ -16,8 +16,8 @@ import typer
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
 from replication.measure.device import choose_device, float32_kernels
-from replication.measure.dictionary import load_dictionary
-from replication.study.load import load_plan
+from replication.measure.inputs.sae import load_dictionary
+from replication.study.load import resolve_study
 from tests.oracle import Oracle, count_range
 
 GPT2_HOOKS = ["blocks.8.hook_resid_pre", "blocks.10.hook_resid_pre"]
@@ -60,7 +60,7 @@ def run(
 
 def baseline(study: Path, ours: Timed, device: torch.device, rounding: float = 1e-4) -> Baseline:
     """Time the notebook's method on a few of a run's features, and hold the run to its counts."""
-    settings, chosen = load_plan(study).study, np.load(ours.folder / "selection.npz")
+    settings, chosen = resolve_study(study).study, np.load(ours.folder / "selection.npz")
     saes = [load_dictionary(sae, "", device).sae for sae in (settings.steered, settings.downstream)]
     oracle = Oracle(settings.model, *saes, device=str(device))
     tokens, table = chosen["tokens"], pd.read_csv(ours.folder / "features.csv")

@@ -12,13 +12,13 @@ from transformers import AutoModelForCausalLM, GPT2Config
 
 from replication.make.train import collect_streams
 from replication.make.worlds import bias_for, random_texts, word_tokenizer
-from replication.measure.contexts import take_contexts
 from replication.measure.device import float32_kernels
-from replication.measure.dictionary import quiet_sae_lens
-from replication.measure.model import load_model, load_tokenizer
-from replication.measure.sites import Site
-from replication.study.load import load_plan
-from replication.study.schema import Corpus
+from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.model import load_model, load_tokenizer
+from replication.measure.inputs.sae_files import quiet_sae_lens
+from replication.measure.inputs.sites import Site
+from replication.study.corpus import Corpus
+from replication.study.load import resolve_study
 
 CONTEXTS, TEXTS = 2048, 22_000
 # Log-normal rates with an L0 near 70, and a third of the features eligible.
@@ -27,7 +27,7 @@ MEDIAN_RATE, RATE_SPREAD, TOP_K = 0.0012, 1.35, 64
 
 def save_corpus(path: Path) -> None:
     """The shipped text, then its words shuffled into enough texts for ten times the contexts."""
-    texts = Path(str(load_plan().study.corpus.file)).read_text(encoding="utf-8").splitlines()
+    texts = Path(str(resolve_study().study.corpus.file)).read_text(encoding="utf-8").splitlines()
     words, generator = " ".join(texts).split(), random.Random(0)
     texts += [" ".join(generator.choices(words, k=55)) for _ in range(TEXTS - len(texts))]
     path.write_text("\n".join(texts), encoding="utf-8")

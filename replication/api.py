@@ -15,7 +15,7 @@ from replication.judge.assessment import Assessment, assess
 from replication.judge.claims import load_claims
 from replication.judge.evidence import load_evidence
 from replication.report.ranking import rank_run
-from replication.study.load import load_plan
+from replication.study.load import resolve_study
 
 PathLike = str | Path
 
@@ -34,7 +34,7 @@ def run(
     `study` is a built-in name or a YAML file. `options` are keys of a study file, such as `model`,
     `steered`, `downstream`, `corpus`, `features` and `seed`. `probe` adds the probes.
     """
-    plan, folder = load_plan(study, **options), Path(out) if out else None
+    plan, folder = resolve_study(study, **options), Path(out) if out else None
     claims, store_of_passes = load_claims(), Cache.of_user() if cache else None
     # All that can be refused before the seconds that torch takes to import.
     if (file := plan.study.corpus.file) and not Path(file).is_file():

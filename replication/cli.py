@@ -1,9 +1,11 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import inspect
 import io
 import sys
 import traceback
 from datetime import datetime
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,8 @@ import typer
 
 from replication import bundled
 from replication.errors import ReplicationError, cause
+from replication.study import options
+from replication.study.corpus import CORPUS_HELP
 
 app = typer.Typer(
     help="Test claims about the side effects of steering a language model along SAE features.",
@@ -27,20 +31,25 @@ def option(metavar: str, help_: str, *names: str) -> Any:
 
 
 SAE = "a SAELens folder or RELEASE:ID"
-CORPUS = "A text on each line, JSON Lines (.jsonl), or hf:DATASET[:CONFIG[:SPLIT]]."
 Device = Annotated[str | None, option("D", "cpu, cuda or cuda:N. Default: CUDA if there is one.")]
 Field = Annotated[str | None, option("NAME", "The corpus's text field. Default: text.")]
 
 
-def _ids(text: str, flag: str) -> list[int]:
-    words = text.replace(",", " ").split()
-    if not words or not all(word.isdecimal() for word in words):
-        raise ReplicationError(f"{flag}: expected feature ids such as 49,126, not '{text}'")
-    return [int(word) for word in words]
+def with_study_options(command: Any) -> Any:
+    """Put an option for each of a study's flagged keys in the place of a command's `**typed`."""
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    for key, declared in options.OPTIONS.items():
+        kind = str | None if declared.metavar else bool | None
+        described = typer.Option(metavar=declared.metavar, help=declared.help)
+        annotation = Annotated[kind, described]  # type: ignore[valid-type]
+        own.append(Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    command.__signature__ = inspect.Signature(own)
+    return command
 
 
 @app.command("probe", help="Run a study, then ask why its correlations are what they are.")
 @app.command("run", help="Measure a study, judge the claims on it, and write a report.")
+@with_study_options
 def run(
     context: typer.Context,
     study: Annotated[
@@ -52,53 +61,20 @@ def run(
         ),
     ] = None,
     out: Annotated[Path | None, option("DIR", "The run folder. Default: one under runs/.")] = None,
-    features: Annotated[str | None, option("N|all", "How many features to steer.")] = None,
-    feature_ids: Annotated[str | None, option("I,J", "Steer just these features.")] = None,
-    contexts: Annotated[str | None, option("N", "How many contexts to read.")] = None,
-    alpha: Annotated[str | None, option("X", "The multiple of the decoder row to add.")] = None,
-    seed: Annotated[str | None, option("N", "Seeds the choice of features and contexts.")] = None,
-    model: Annotated[str | None, option("NAME|DIR", "A Hugging Face model.")] = None,
-    steered: Annotated[str | None, option("SAE", f"The SAE to steer: {SAE}.")] = None,
-    downstream: Annotated[str | None, option("SAE", f"The SAE to watch: {SAE}.")] = None,
-    centred: Annotated[
-        bool | None, typer.Option(help="Whether the SAEs read a centred stream, if they don't say.")
-    ] = None,
-    corpus: Annotated[str | None, option("FILE", CORPUS)] = None,
-    field: Field = None,
-    cut: Annotated[str | None, option("HOW", "Contexts: unpadded, padded or packed.")] = None,
-    measure: Annotated[
-        str | None,
-        option(
-            "A,B",
-            "More columns: geometry, activation, coactivation, logit, labels, screening, all.",
-        ),
-    ] = None,
     device: Device = None,
     cache: Annotated[bool, typer.Option(help="Keep and reuse the clean pass.")] = True,
+    **typed: Any,
 ) -> None:
     from replication import api
     from replication.report import terminal
 
-    if features and feature_ids:
-        raise ReplicationError("give --features or --feature-ids, not both")
     assessment = api.run(
         study,
         out=out,
         device=device,
         cache=cache,
         probe=context.info_name == "probe",
-        features=features if feature_ids is None else _ids(feature_ids, "--feature-ids"),
-        contexts=contexts,
-        alpha=alpha,
-        seed=seed,
-        model=model,
-        steered=steered,
-        downstream=downstream,
-        centred=centred,
-        corpus=corpus,
-        field=field,
-        cut=cut,
-        measure=measure and measure.replace(",", " ").split(),
+        **options.from_command_line(typed),
     )
     print(terminal.render([assessment], f"Report: {assessment.evidence.path / 'report.html'}"))
 
@@ -156,7 +132,7 @@ def rank(
 
     if out and out.exists():
         raise ReplicationError(f"{out} exists; remove it or choose another --out")
-    ids = None if features is None else _ids(features, "--feature-ids")
+    ids = None if features is None else options.parse_ids(features)
     table = api.rank(source, features=ids, device=device)
     if out:
         write_text(out, table.to_csv(index=False, lineterminator="\n"))
@@ -165,7 +141,7 @@ def rank(
 
 @app.command()
 def train(
-    corpus: Annotated[str, option("FILE", CORPUS)],
+    corpus: Annotated[str, option("FILE", CORPUS_HELP)],
     out: Annotated[Path, option("DIR", "Gets the folders steered/ and downstream/.")],
     model: Annotated[str, option("NAME|DIR", "A Hugging Face model.")] = "openai-community/gpt2",
     steered_hook: Annotated[str, option("HOOK", "The first site.")] = "blocks.8.hook_resid_pre",

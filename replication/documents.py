@@ -1,5 +1,6 @@
 """Claim and study files: YAML 1.2, validated, with one-line errors."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -32,7 +33,19 @@ NUMERIC = BeforeValidator(_not_a_truth_value)
 Number = Annotated[float, NUMERIC]
 Count = Annotated[int, Field(ge=1), NUMERIC]
 Index = Annotated[int, Field(ge=0), NUMERIC]
+Share = Annotated[float, Field(ge=0, le=1), NUMERIC]
+Positive = Annotated[float, Field(gt=0), NUMERIC]
 Text = Annotated[str, Field(min_length=1)]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Marks a key that is also an option of `replication run`."""
+
+    metavar: str | None = None
+    """What stands for its value in `--help`; None for a switch."""
+    help: str | None = None
+    """By default the key's own description."""
 
 
 def expecting(what: str) -> WrapValidator:

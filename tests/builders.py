@@ -9,11 +9,11 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from replication import bundled
 from replication.make.worlds import random_texts, word_tokenizer
-from replication.measure.contexts import take_contexts
-from replication.measure.dictionary import quiet_sae_lens
-from replication.measure.model import centre, load_model, load_tokenizer
-from replication.measure.sites import Site
-from replication.study.schema import Corpus
+from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.model import centre, load_model, load_tokenizer
+from replication.measure.inputs.sae_files import quiet_sae_lens
+from replication.measure.inputs.sites import Site
+from replication.study.corpus import Corpus
 
 VOCABULARY = 200
 SYNTHETIC = bundled.FIXTURES / "synthetic"

@@ -12,7 +12,7 @@ from sae_lens.loading.pretrained_saes_directory import (
 from safetensors.torch import save_file
 
 from replication.make.worlds import random_texts
-from replication.study.load import load_plan
+from replication.study.load import resolve_study
 from tests.builders import VOCABULARY, final_streams, fitted_sae, hub_snapshot, save_model
 
 TEXTS, ROWS = 2400, 125_000
@@ -32,7 +32,7 @@ def save_wikitext(cache):
 
 def _sites(cache, name, architecture, hooks, **shape):
     """For each SAE of a study: its folder in the cache, its release and id, its hook and stream."""
-    study = load_plan(name).study
+    study = resolve_study(name).study
     save_wikitext(cache)
     model = save_model(hub_snapshot(cache, study.model), architecture, **shape)
     count = 64 if architecture == "gemma2" else 800

@@ -9,14 +9,14 @@ import replication
 from replication.judge.claims import load_claims
 from replication.judge.verdicts import is_about
 from replication.pytest_claims import verify
-from replication.study.load import load_plan
+from replication.study.load import resolve_study
 from tests.worlds import PLANTED
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]
 
 
 def cases(study, marks=()):
-    plan = load_plan(study)
+    plan = resolve_study(study)
     for file in load_claims():
         if study in PLANTED and file.id not in PLANTED[study]:
             continue

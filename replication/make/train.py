@@ -21,15 +21,16 @@ from sae_lens.saes.sae import SAEMetadata
 from sae_lens.training.sae_trainer import SAETrainer
 from torch import Tensor
 
-from replication.documents import Count, Document, Index, Text
+from replication.documents import Count, Document, Index, Positive, Text
 from replication.errors import ReplicationError
-from replication.measure.contexts import cut_contexts
 from replication.measure.device import Batch, choose_device, float32_kernels
-from replication.measure.dictionary import Dictionary, quiet_sae_lens
-from replication.measure.model import Model, centre, load_config, load_model, load_tokenizer
-from replication.measure.sites import Site, check_sites
+from replication.measure.inputs.contexts import cut_contexts
+from replication.measure.inputs.model import Model, centre, load_config, load_model, load_tokenizer
+from replication.measure.inputs.sae import Dictionary
+from replication.measure.inputs.sae_files import quiet_sae_lens
+from replication.measure.inputs.sites import Site, check_sites
 from replication.progress import track
-from replication.study.schema import Corpus, Positive
+from replication.study.corpus import Corpus
 
 HELD_OUT_SHARE = 0.03
 FEWEST_CONTEXTS = 64

@@ -23,11 +23,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
-from replication.measure.contexts import take_contexts
-from replication.measure.dictionary import quiet_sae_lens
-from replication.measure.model import centre, load_model
-from replication.measure.sites import Site
-from replication.study.schema import Corpus
+from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.model import centre, load_model
+from replication.measure.inputs.sae_files import quiet_sae_lens
+from replication.measure.inputs.sites import Site
+from replication.study.corpus import Corpus
 
 WORLDS = ("causal", "disguise", "null")
 D_MODEL, VOCABULARY, CONTEXT_TOKENS, CONTEXTS, TEXTS = 48, 1024, 8, 1024, 1600

@@ -18,7 +18,7 @@ from replication.files import replacing
 from replication.measure.device import Batch
 from replication.measure.digest import digest
 from replication.measure.engine import Engine, Prefix
-from replication.measure.sites import Site
+from replication.measure.inputs.sites import Site
 from replication.progress import track
 
 SHARD_CONTEXTS = 128

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from replication.measure.device import Batch
-from replication.measure.dictionary import Dictionary
+from replication.measure.inputs.sae import Dictionary
 from replication.study.schema import Study
 
 GROUPS = ("most_active", "least_active", "random")

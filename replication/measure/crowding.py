@@ -7,7 +7,7 @@ import pandas as pd
 
 from replication.errors import ReplicationError
 from replication.measure.device import choose_device, float32_kernels
-from replication.measure.dictionary import load_dictionary
+from replication.measure.inputs.sae import load_dictionary
 from replication.measure.predictors import TILE_ROWS, largest_cosines
 from replication.progress import track
 from replication.report.ranking import with_links

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from replication.errors import ReplicationError
-from replication.measure.model import Hook, Model, StopForward, centre
-from replication.measure.sites import Site
+from replication.measure.inputs.model import Hook, Model, StopForward, centre
+from replication.measure.inputs.sites import Site
 
 Prefix = dict[str, Tensor]
 """By context: the final token's `entry` to the first block, and `keys.N` and `values.N`."""

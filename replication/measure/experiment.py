@@ -14,11 +14,11 @@ from replication.measure.clean import CleanPass
 from replication.measure.collateral import Panel
 from replication.measure.device import Batch
 from replication.measure.engine import Engine
+from replication.measure.inputs.load import Setup
+from replication.measure.inputs.sites import Site
 from replication.measure.logits import Unembedding
 from replication.measure.predictors import Columns, Numbers
 from replication.measure.scatter import ScatterModel
-from replication.measure.setup import Setup
-from replication.measure.sites import Site
 from replication.measure.steering import steer
 from replication.progress import Stopwatch
 from replication.study.schema import Study

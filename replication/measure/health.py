@@ -5,8 +5,8 @@ import torch
 
 from replication.errors import ReplicationError
 from replication.measure.clean import CleanPass
-from replication.measure.dictionary import Dictionary, Survey
-from replication.measure.model import centre
+from replication.measure.inputs.model import centre
+from replication.measure.inputs.sae import Dictionary, Survey
 from replication.measure.predictors import largest_cosines
 from replication.measure.steering import steer
 from replication.study.schema import NEIGHBOURS, Known

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import linear, normalize
 
 from replication.errors import ReplicationError
-from replication.measure.model import Model, centre
+from replication.measure.inputs.model import Model, centre
 
 TOP_TOKENS = 10
 LOGIT_TOLERANCE = 1e-3

@@ -9,7 +9,7 @@ from scipy.special import entr
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from replication.measure.dictionary import FIRES_ABOVE, Dictionary, Survey
+from replication.measure.inputs.sae import FIRES_ABOVE, Dictionary, Survey
 from replication.study.schema import Study
 
 Columns = dict[str, NDArray[Any]]

@@ -5,7 +5,7 @@ import pandas as pd
 from replication.folder import store
 from replication.folder.manifest import MeasuredVariant
 from replication.measure import selection
-from replication.measure.contexts import take_contexts
+from replication.measure.inputs.contexts import take_contexts
 from replication.measure.predictors import Columns
 from replication.measure.run import Run, shared_alpha, table_of, write_table
 from replication.study.variants import load_variants

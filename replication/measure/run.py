@@ -24,10 +24,10 @@ from replication.measure import screening, selection
 from replication.measure.device import choose_device, float32_kernels
 from replication.measure.digest import digest
 from replication.measure.experiment import TOP_CONTEXTS, Experiment
+from replication.measure.inputs.load import Setup, load_setup
 from replication.measure.predictors import Columns, Numbers
-from replication.measure.setup import Setup, load_setup
 from replication.progress import Stopwatch, say
-from replication.study.load import Plan
+from replication.study.load import ResolvedStudy
 from replication.study.schema import Study
 
 DEFAULT_PARENT = Path("runs")
@@ -35,7 +35,7 @@ DEFAULT_PARENT = Path("runs")
 
 @contextmanager
 def open_run(
-    plan: Plan, out: Path | None, device_name: str | None, cache: Cache | None
+    plan: ResolvedStudy, out: Path | None, device_name: str | None, cache: Cache | None
 ) -> Iterator["Run"]:
     """Load a study and hold its folder, in which the run is finished by the time it is yielded."""
     stopwatch = Stopwatch()
@@ -76,7 +76,7 @@ def open_run(
 
 @dataclass
 class Run:
-    plan: Plan
+    plan: ResolvedStudy
     setup: Setup
     folder: RunFolder
     manifest: Manifest

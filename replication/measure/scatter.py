@@ -15,7 +15,7 @@ from torch.nn.functional import embedding
 from torch.special import ndtr
 
 from replication.measure.collateral import Panel
-from replication.measure.setup import Setup
+from replication.measure.inputs.load import Setup
 
 # The one fitted number: chosen on a GPT-2 dictionary other than the shipped one.
 SCATTER = 0.8

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from replication.errors import ReplicationError
-from replication.measure.dictionary import FIRES_ABOVE, Survey
+from replication.measure.inputs.sae import FIRES_ABOVE, Survey
 from replication.study.schema import Study
 
 Numbers = NDArray[np.int64]

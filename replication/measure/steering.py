@@ -10,7 +10,7 @@ from torch import Tensor
 
 from replication.measure.clean import SHARD_CONTEXTS, CleanPass
 from replication.measure.engine import Prefix
-from replication.measure.sites import Site
+from replication.measure.inputs.sites import Site
 from replication.progress import track
 
 Numbers = NDArray[np.int64]

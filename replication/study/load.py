@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from replication import bundled
 from replication.documents import YAML_SUFFIXES, read_yaml, validate
 from replication.errors import ReplicationError, suggestion
-from replication.study.schema import OPEN_QUESTION, Family, Study
+from replication.study.families import OPTIONAL
+from replication.study.schema import OPEN_QUESTION, Study
 
 # Any other key that differs from the named study's takes a run out of that study's setting.
 SAME_SETTING = {
@@ -25,7 +26,7 @@ OWN_DICTIONARY = "custom"
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResolvedStudy:
     """A study with its options applied."""
 
     name: str
@@ -36,12 +37,12 @@ class Plan:
     """STUDY, as the user gave it."""
     options: tuple[tuple[str, Any], ...] = ()
 
-    def varied(self, **settings: Any) -> "Plan":
+    def varied(self, **settings: Any) -> "ResolvedStudy":
         study = validate(Study, self.study.model_dump() | settings, self.name)
         return replace(self, study=study)
 
 
-def load_plan(argument: str | Path | None = None, **options: Any) -> Plan:
+def resolve_study(argument: str | Path | None = None, **options: Any) -> ResolvedStudy:
     """Resolve a study. Options are keys of the study file; those that are None are left out."""
     options = {key: value for key, value in options.items() if value is not None}
     path = _find(str(argument or bundled.DEFAULT_STUDY), Path())
@@ -66,7 +67,7 @@ def load_plan(argument: str | Path | None = None, **options: Any) -> Plan:
         kind = "changed setting" if same_weights else "another dictionary"
         study = study.model_copy(update={"evidence": kind, "question": OPEN_QUESTION})
     given = str(argument) if argument else None
-    return Plan(name, study, tuple(changed), given, tuple(options.items()))
+    return ResolvedStudy(name, study, tuple(changed), given, tuple(options.items()))
 
 
 def _find(argument: str, base: Path) -> Path:
@@ -143,5 +144,5 @@ def _with_options(study: Study, options: dict[str, Any]) -> dict[str, Any]:
     if "measure" in options:
         asked = options["measure"]
         asked = [asked] if isinstance(asked, str) else asked
-        options["measure"] = [*study.measure, *(get_args(Family) if "all" in asked else asked)]
+        options["measure"] = [*study.measure, *(OPTIONAL if "all" in asked else asked)]
     return _overlaid(study.model_dump(), options)

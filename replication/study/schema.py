@@ -1,65 +1,36 @@
 """The fields of a study file."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from replication.documents import NUMERIC, Count, Document, Index, Number, Text, expecting
+from replication.documents import (
+    NUMERIC,
+    Count,
+    Document,
+    Flag,
+    Index,
+    Number,
+    Positive,
+    Share,
+    Text,
+    expecting,
+)
+from replication.study.corpus import CORPUS_HELP, Corpus
+from replication.study.families import OPTIONAL, Family, families_for
 
 NEIGHBOURS = 20
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
 
 Cut = Literal["unpadded", "padded", "packed"]
 EvidenceKind = Literal["synthetic", "another dictionary", "changed setting", "published setting"]
-Family = Literal["geometry", "activation", "coactivation", "logit", "labels", "screening"]
-Share = Annotated[float, Field(ge=0, le=1), NUMERIC]
-Positive = Annotated[float, Field(gt=0), NUMERIC]
+if TYPE_CHECKING:
+    FamilyName = str
+else:
+    FamilyName = Literal[OPTIONAL]
 FeatureIds = Annotated[
     list[Index], Field(min_length=1), AfterValidator(lambda ids: sorted(set(ids)))
 ]
-
-
-class Corpus(Document):
-    """Where the texts come from, and which of them are used."""
-
-    file: Text | None = None
-    """UTF-8 text with a text on each line, or JSON Lines."""
-    dataset: Text | None = None
-    """A Hugging Face dataset, in place of a file."""
-    config: Text | None = None
-    """The dataset's configuration."""
-    split: Text = "train"
-    """The dataset's split."""
-    parquet: Text | None = None
-    """A pattern for the split's Parquet files, which are then kept and not streamed."""
-    share: Share = 1.0
-    """Read only this first share of the rows of the Parquet files."""
-    field: Text = "text"
-    """The field of a JSON line or dataset row that holds the text."""
-    collapse_whitespace: bool = False
-    """Turn each run of whitespace into one space. Texts are always stripped."""
-    longer_than: Index = 200
-    """Keep texts of more than this many characters."""
-    first_distinct: Count | None = None
-    """Keep only this many texts: the first distinct ones."""
-    shuffle_seed: Index | None = None
-    """Shuffle those with Python's `random` at this seed."""
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if (self.file is None) == (self.dataset is None):
-            raise ValueError("give either file or dataset")
-        if self.file and (self.config or self.parquet):
-            raise ValueError("config and parquet go with dataset, not with file")
-        if self.share < 1 and not self.parquet:
-            raise ValueError("share needs parquet")
-        if self.shuffle_seed is not None and not self.first_distinct:
-            raise ValueError("shuffle_seed needs first_distinct")
-        return self
-
-    @property
-    def name(self) -> str:
-        return self.file or ":".join(filter(None, [self.dataset, self.config]))
 
 
 class Known(Document):
@@ -81,30 +52,35 @@ class Study(Document):
     evidence: EvidenceKind = "another dictionary"
     """The kind of evidence. Only an unchanged built-in study counts as a published setting."""
 
-    model: Text
+    model: Annotated[Text, Flag("NAME|DIR")]
     """A Hugging Face model name, or a folder with safetensors weights and a tokenizer."""
-    steered: Text
-    """The SAE whose features are steered: a SAELens folder or RELEASE:ID."""
-    downstream: Text
+    revision: Annotated[Text | None, Flag("REV")] = None
+    """The model's branch, tag or commit on the Hub. By default the SAEs say, or else main."""
+    transfer: Annotated[bool, Flag()] = False
+    """Accept SAEs that were trained on another model or revision, such as this one's base."""
+    steered: Annotated[Text, Flag("SAE")]
+    """The SAE whose features are steered: a folder or RELEASE:ID."""
+    downstream: Annotated[Text, Flag("SAE")]
     """The SAE, further along the residual stream, whose features are watched."""
-    centred: bool | None = None
+    centred: Annotated[bool | None, Flag()] = None
     """Whether the SAEs read a stream centred over its width. By default the SAEs say."""
-    bos: bool | None = None
+    bos: Annotated[bool | None, Flag()] = None
     """Whether a context opens with the BOS token. By default the SAEs say."""
     process_unembedding: bool = True
     """Fold the last norm into the unembedding and centre it, as TransformerLens does."""
 
-    corpus: Corpus
-    cut: Cut = "unpadded"
-    """How texts become contexts."""
-    contexts: Annotated[int, Field(ge=3, le=1_000_000), NUMERIC] = 2048
+    corpus: Annotated[Corpus, Flag("FILE", CORPUS_HELP)]
+    cut: Annotated[Cut, Flag("HOW")] = "unpadded"
+    """How texts become contexts: unpadded, padded or packed."""
+    contexts: Annotated[int, Field(ge=3, le=1_000_000), NUMERIC, Flag("N")] = 2048
     """How many contexts the clean pass reads."""
-    context_tokens: Annotated[int, Field(ge=2), NUMERIC] = 48
+    context_tokens: Annotated[int, Field(ge=2), NUMERIC, Flag("N")] = 48
     """The length of a context, BOS included."""
 
     features: Annotated[
         Count | Literal["all"] | FeatureIds,
         expecting("a number of features from 1, 'all', or a list of feature ids"),
+        Flag("N|all", "How many eligible features to steer."),
     ] = 300
     """How many eligible features to steer, or which."""
     sampling: Literal["random", "even"] = "random"
@@ -115,16 +91,18 @@ class Study(Document):
     """Contexts in each of a feature's three groups: most active, least active and random."""
     panel: Count = 2048
     """How many of the most frequent downstream features are watched."""
-    seed: Annotated[int, Field(ge=0, lt=2**63), NUMERIC] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63), NUMERIC, Flag("N")] = 0
+    """Seeds the choice of features and contexts."""
 
     alpha: Annotated[
         Annotated[float, Field(ge=-1e6, le=1e6), NUMERIC] | Literal["global-p95", "feature-p95"],
         expecting("a number within ±1e6, 'global-p95' or 'feature-p95'"),
+        Flag("X"),
     ] = 1.0
     """The multiple of the decoder row that is added, or a rule that gives it."""
     directions: Literal["decoder", "random"] = "decoder"
     """Steer along decoder rows or, as a placebo, along random directions of the same norm."""
-    threshold: Positive = 0.05
+    threshold: Annotated[Positive, Flag("X")] = 0.05
     """The change in a downstream activation that counts as collateral."""
     neighbours: Count = NEIGHBOURS
     """How many of the largest cosines make up crowding."""
@@ -132,7 +110,11 @@ class Study(Document):
     """Further thresholds, counted in the same pass: columns `collateral_at_T`."""
     other_neighbours: list[Count] = []
     """Further numbers of neighbours: columns `crowding_over_K`."""
-    measure: Annotated[list[Family], AfterValidator(lambda names: sorted(set(names)))] = []
+    measure: Annotated[
+        list[FamilyName],
+        AfterValidator(lambda names: sorted(set(names))),
+        Flag("A,B", f"More columns: {', '.join(OPTIONAL)}, all."),
+    ] = []
     """Families of columns beyond the headline ones."""
     fresh_contexts: Count = 512
     """How many further contexts screening draws on."""
@@ -147,10 +129,17 @@ class Study(Document):
         if self.eligible[0] > self.eligible[1]:
             raise ValueError("eligible: the lowest frequency comes first")
         if self.alpha == 0:
-            raise ValueError("alpha: a push of 0 moves nothing")
+            raise ValueError("alpha: a steering vector of 0 moves nothing")
         return self
 
-    def measures(self, family: Family) -> bool:
-        """Whether a family is asked for, or is needed by screening."""
-        screened = "screening" in self.measure and family in ("geometry", "labels")
-        return family in self.measure or screened
+    @property
+    def families(self) -> dict[str, Family]:
+        """Every family of columns that a run of this study measures."""
+        return families_for(self.measure)
+
+    @property
+    def reads_logits(self) -> bool:
+        return any(family.reads_logits for family in self.families.values())
+
+    def measures(self, family: str) -> bool:
+        return family in self.families

@@ -60,7 +60,7 @@ def test_the_recorded_command_repeats_the_run(cli):
 
 
 def test_a_run_with_a_key_that_has_no_option_is_repeated_from_python(tmp_path, capsys):
-    assessment = replication.run("synthetic-null", features=3, threshold=0.1, out=tmp_path)
+    assessment = replication.run("synthetic-null", features=3, neighbours=5, out=tmp_path)
     python, _, program = shlex.split(assessment.evidence.manifest.command)
     exec(program)
     assert python == "python"

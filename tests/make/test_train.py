@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from replication.measure.dictionary import load_dictionary
+from replication.measure.inputs.sae import load_dictionary
 from tests.builders import SYNTHETIC
 
 TINY = [

@@ -6,10 +6,10 @@ import pytest
 
 from replication import ReplicationError
 from replication.make.worlds import word_tokenizer
-from replication.measure.contexts import cut_contexts
-from replication.measure.corpus import read_texts
+from replication.measure.inputs.contexts import cut_contexts
+from replication.measure.inputs.corpus import read_texts
+from replication.study.corpus import Corpus
 from replication.study.load import corpus_from
-from replication.study.schema import Corpus
 
 TEXTS = ["w1 w2 w3 w4", "w5 w6", "w1 w2 w3 w9", "w7 w8 w9"]
 

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 import replication
 from replication.measure import device, steering
 from replication.measure.engine import Engine
-from replication.measure.model import load_model
+from replication.measure.inputs.model import load_model
 from tests.builders import save_model, save_study
 
 CPU = torch.device("cpu")

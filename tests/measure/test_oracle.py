@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import cosine_similarity
 
 import replication
-from replication.measure.dictionary import load_dictionary
+from replication.measure.inputs.sae import load_dictionary
 from tests.builders import save_study
 from tests.oracle import Oracle, count_range
 

@@ -5,11 +5,11 @@ import torch
 from scipy import sparse, stats
 
 from replication.measure import predictors, screening
-from replication.measure.dictionary import Dictionary, Survey
-from replication.study.load import load_plan
+from replication.measure.inputs.sae import Dictionary, Survey
+from replication.study.load import resolve_study
 from tests.builders import fitted_sae
 
-EVERYTHING = load_plan("synthetic-null", measure="all").study
+EVERYTHING = resolve_study("synthetic-null", measure="all").study
 
 
 def test_geometry_in_tiles_is_geometry_from_the_whole_matrix(monkeypatch):

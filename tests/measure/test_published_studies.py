@@ -16,9 +16,9 @@ from sae_lens.loading import pretrained_sae_loaders
 
 import replication
 from replication import bundled
-from replication.measure import model
-from replication.measure.dictionary import load_dictionary
-from replication.study.load import load_plan
+from replication.measure.inputs import model
+from replication.measure.inputs.sae import load_dictionary
+from replication.study.load import resolve_study
 from tests import stand_ins
 from tests.builders import hub_snapshot
 from tests.measure.test_oracle import assert_rows_match, oracle_of
@@ -49,7 +49,7 @@ def hub(gpt2_stand_ins, monkeypatch):
 @pytest.fixture
 def own_known_values(hub, tmp_path, monkeypatch):
     """The built-in studies, with the stand-ins' crowding in place of the published values."""
-    source = load_plan("gpt2-small").study.steered
+    source = resolve_study("gpt2-small").study.steered
     rows = torch.nn.functional.normalize(load_dictionary(source, "", torch.device("cpu")).W_dec)
     studies = shutil.copytree(bundled.STUDIES, tmp_path / "studies")
     for feature, published in ((49, "0.460620"), (126, "0.433990")):
@@ -158,7 +158,7 @@ def test_the_other_studies_load_their_releases_and_judge_all_their_claims(
     use_hub_cache(monkeypatch, tmp_path)
     save(tmp_path)
     table = replication.measure_features(study, out=tmp_path / "run", features=100, **smaller)
-    assessment, settings = replication.check(tmp_path / "run"), load_plan(study).study
+    assessment, settings = replication.check(tmp_path / "run"), resolve_study(study).study
     assert assessment.evidence.manifest.study["centred"] is centred
     assert (np.load(tmp_path / "run/selection.npz")["tokens"][0, 0] == 0) == opens_with_bos
     assert len(assessment.results) == 10

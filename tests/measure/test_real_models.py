@@ -6,17 +6,17 @@ import torch
 
 import replication
 from replication import bundled
-from replication.measure.contexts import cut_contexts
-from replication.measure.dictionary import load_dictionary
-from replication.measure.model import load_tokenizer
-from replication.study.load import load_plan
+from replication.measure.inputs.contexts import cut_contexts
+from replication.measure.inputs.model import load_tokenizer
+from replication.measure.inputs.sae import load_dictionary
+from replication.study.load import resolve_study
 from tests.measure.test_oracle import assert_rows_match, oracle_of
 from tests.tables import HEADLINE, verdicts
 from tests.worlds import pin
 
 pytestmark = pytest.mark.slow
 
-MINI = load_plan("gpt2-mini").study
+MINI = resolve_study("gpt2-mini").study
 PYTHIA = "EleutherAI/pythia-70m-deduped"
 
 

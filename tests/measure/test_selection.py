@@ -4,14 +4,14 @@ import torch
 from scipy import sparse
 
 from replication.measure import selection
-from replication.measure.dictionary import Survey
-from replication.study.load import load_plan
+from replication.measure.inputs.sae import Survey
+from replication.study.load import resolve_study
 
 FREQUENCY = np.array([0.001, 0.002, 0.5, 0.6, 0.1, 0.1, 0.3])
 
 
 def study(**options):
-    return load_plan("synthetic-null", **options).study
+    return resolve_study("synthetic-null", **options).study
 
 
 def test_both_ends_of_the_eligible_range_are_in():

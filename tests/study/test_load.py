@@ -5,13 +5,13 @@ import pytest
 
 from replication import ReplicationError, bundled, schemas
 from replication.documents import read_yaml
-from replication.study.load import load_plan
+from replication.study.load import resolve_study
 from tests.builders import SYNTHETIC
 
 
 @pytest.mark.parametrize("name", bundled.study_names())
 def test_a_built_in_study_is_in_its_own_setting(name):
-    plan = load_plan(name)
+    plan = resolve_study(name)
     expected = {"synthetic": "synthetic", "gpt2-mini": "another dictionary"}
     kind = expected.get(name, expected.get(name.split("-")[0], "published setting"))
     assert (plan.name, plan.changed, plan.study.evidence) == (name, (), kind)
@@ -31,23 +31,25 @@ def test_a_built_in_study_is_in_its_own_setting(name):
     ],
 )
 def test_only_options_that_change_the_measurement_leave_the_published_setting(options, kind):
-    plan = load_plan("gpt2-small", **options)
+    plan = resolve_study("gpt2-small", **options)
     assert plan.study.evidence == kind
     assert bool(plan.changed) == (kind != "published setting")
 
 
 def test_a_users_corpus_is_cut_unpadded_unless_they_say_otherwise():
-    assert load_plan("gpt2-small", corpus="mine.txt").study.cut == "unpadded"
-    assert load_plan("gpt2-small", corpus="mine.txt", cut="packed").study.cut == "packed"
+    assert resolve_study("gpt2-small", corpus="mine.txt").study.cut == "unpadded"
+    assert resolve_study("gpt2-small", corpus="mine.txt", cut="packed").study.cut == "packed"
 
 
 def test_a_linked_corpus_keeps_the_suffix_that_tells_its_format(tmp_path):
     (tmp_path / "texts.jsonl").symlink_to(tmp_path / "blob")
-    assert load_plan(corpus=tmp_path / "texts.jsonl").study.corpus.file.endswith("texts.jsonl")
+    assert resolve_study(corpus=tmp_path / "texts.jsonl").study.corpus.file.endswith("texts.jsonl")
 
 
 def test_own_saes_without_a_study_are_not_called_gpt2_mini():
-    plan = load_plan(steered=SYNTHETIC / "null/steered", downstream=SYNTHETIC / "null/downstream")
+    plan = resolve_study(
+        steered=SYNTHETIC / "null/steered", downstream=SYNTHETIC / "null/downstream"
+    )
     assert plan.name == "custom"
     assert "second" not in plan.study.question
 
@@ -56,14 +58,14 @@ def test_own_saes_without_a_study_are_not_called_gpt2_mini():
 def test_a_file_cannot_pass_itself_off_as_a_published_setting(name, tmp_path):
     file = tmp_path / f"{name}.yaml"
     file.write_text("extends: gpt2-small\nevidence: published setting\nthreshold: 0.2")
-    assert load_plan(file).study.evidence != "published setting"
+    assert resolve_study(file).study.evidence != "published setting"
 
 
 def test_a_file_as_people_type_it_is_read_as_meant(tmp_path):
     (tmp_path / "sae").mkdir()
     text = "\ufeffextends: gpt2-mini\r\nthreshold: 1e-6\r\nsteered: sae\r\ncorpus: texts.txt\r\n"
     (tmp_path / "mine.yml").write_bytes(text.encode())
-    study = load_plan(tmp_path / "mine.yml").study
+    study = resolve_study(tmp_path / "mine.yml").study
     assert study.threshold == 1e-6
     assert (study.steered, study.corpus.file) == (
         str(tmp_path / "sae"),
@@ -88,7 +90,7 @@ def test_a_file_as_people_type_it_is_read_as_meant(tmp_path):
 def test_a_bad_file_is_named_with_the_field_and_the_cause(text, cause, tmp_path):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ReplicationError, match=rf"mine\.yaml: .*{cause}"):
-        load_plan(tmp_path / "mine.yaml")
+        resolve_study(tmp_path / "mine.yaml")
 
 
 @pytest.mark.parametrize(

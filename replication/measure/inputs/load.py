@@ -8,13 +8,19 @@ import torch
 from torch import Tensor
 
 from replication.errors import ReplicationError
-from replication.measure.contexts import take_contexts
-from replication.measure.corpus import read_texts
-from replication.measure.dictionary import Dictionary, load_dictionary
 from replication.measure.digest import digest
 from replication.measure.health import check_known_values
-from replication.measure.model import Model, load_config, load_model, load_tokenizer, official_name
-from replication.measure.sites import check_sites
+from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.corpus import read_texts
+from replication.measure.inputs.model import (
+    Model,
+    load_config,
+    load_model,
+    load_tokenizer,
+    official_name,
+)
+from replication.measure.inputs.sae import Dictionary, load_dictionary
+from replication.measure.inputs.sites import check_sites
 from replication.study.schema import Study
 
 

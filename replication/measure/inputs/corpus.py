@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from huggingface_hub import snapshot_download
 
 from replication.errors import ReplicationError, suggestion
-from replication.measure.hub import loading
-from replication.study.schema import Corpus
+from replication.measure.inputs.hub import loading
+from replication.study.corpus import Corpus
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
 # Read as lines of text, these would be measured with their quotes and other columns.

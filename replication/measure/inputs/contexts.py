@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from replication.errors import ReplicationError
-from replication.measure.corpus import read_texts
-from replication.study.schema import Corpus, Cut
+from replication.measure.inputs.corpus import read_texts
+from replication.study.corpus import Corpus
+from replication.study.schema import Cut
 
 TEXTS_PER_CALL = 256
 FEWEST_USEFUL = 48

@@ -16,8 +16,8 @@ from transformers.utils import logging as transformers_logging
 
 from replication.errors import ReplicationError
 from replication.measure.digest import digest
-from replication.measure.hub import loading
-from replication.measure.sites import Site
+from replication.measure.inputs.hub import loading
+from replication.measure.inputs.sites import Site
 
 Hook = Callable[[Tensor], Tensor | None]
 

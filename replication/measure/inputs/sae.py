@@ -1,14 +1,10 @@
 """An SAE, loaded through sae_lens, and what it makes of the clean stream."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -17,50 +13,20 @@ from sae_lens import SAE
 from scipy import sparse
 from torch import Tensor
 
-from replication.errors import ReplicationError
 from replication.folder.manifest import Health
 from replication.measure.device import Batch
 from replication.measure.digest import digest
-from replication.measure.hub import loading
-from replication.measure.sites import Site
+from replication.measure.inputs.sae_files import quiet_sae_lens, read_sae
+from replication.measure.inputs.sites import Site
 
 FIRES_ABOVE = 1e-6
 # In these a feature's activation does not depend on the other features'.
 COLUMNWISE_ARCHITECTURES = ("standard", "jumprelu", "gated")
-# Their scale is known only to the release's registry entry, or to the trainer.
-UNFOLDED_NORMALIZATIONS = ("expected_average_only_in", "covariance_whitening")
-
-
-@contextmanager
-def quiet_sae_lens() -> Iterator[None]:
-    """Drop the advice to centre the model, which is done here."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", r"\s*This SAE has non-empty model_from_pretrained_kwargs")
-        yield
 
 
 def load_dictionary(source: str, role: str, device: torch.device) -> "Dictionary":
     what = f"{role} SAE '{source}'"
-    refusal = ReplicationError(f"{what} is stored as a pickle; convert it to a SAELens folder")
-    release, _, sae_id = source.partition(":")
-    with loading(what), quiet_sae_lens(), patch("torch.load", side_effect=refusal):
-        if Path(source).is_dir():
-            sae: SAE[Any] = SAE.load_from_disk(source, str(device), dtype="float32")
-        elif sae_id:
-            sae = SAE.from_pretrained(release, sae_id, str(device), dtype="float32")
-        else:
-            raise ReplicationError(f"{what} is neither a folder nor of the form RELEASE:ID")
-    if (normalization := sae.cfg.normalize_activations) in UNFOLDED_NORMALIZATIONS:
-        raise ReplicationError(
-            f"{what}: normalize_activations is '{normalization}' and its scale is not stored; "
-            "name the SAE as RELEASE:ID, or fold the scale into its weights"
-        )
-    if sae.cfg.metadata.hook_name_out or sae.cfg.architecture() == "temporal":
-        raise ReplicationError(f"{what} does not rebuild one token's stream from that stream alone")
-    # A sum is finite only if every term is, and takes no copy of the weights.
-    if not all(weight.sum().isfinite() for weight in sae.parameters()):
-        raise ReplicationError(f"{what} has weights that are NaN or infinite")
-    return Dictionary(sae, what)
+    return Dictionary(read_sae(source, what, device), what)
 
 
 @dataclass(frozen=True)

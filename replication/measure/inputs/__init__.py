@@ -1,0 +1,1 @@
+"""What a study names: its model, its SAEs and its text."""

@@ -1,0 +1,40 @@
+"""The families of columns. Each is a line here and the file of its name in `measure/columns`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Family:
+    """Columns that are measured together."""
+
+    always: bool = False
+    """Whether every run has them. The others are asked for with `--measure`."""
+    reads_logits: bool = False
+    """Whether they need the model to its end, and not only as far as the downstream SAE."""
+    needs: tuple[str, ...] = ()
+    """The families whose columns they are made from."""
+    whole_table: bool = False
+    """Whether they are measured once all features are, and not group by group."""
+
+
+FAMILIES = {
+    "crowding": Family(always=True),
+    "frequency": Family(always=True),
+    "collateral": Family(always=True),
+    "direct_path": Family(always=True),
+    "scatter": Family(always=True),
+    "geometry": Family(),
+    "activation": Family(),
+    "coactivation": Family(),
+    "logit": Family(reads_logits=True),
+    "labels": Family(reads_logits=True),
+    "screening": Family(needs=("geometry", "labels"), whole_table=True),
+}
+OPTIONAL = tuple(name for name, family in FAMILIES.items() if not family.always)
+
+
+def families_for(asked: Iterable[str]) -> dict[str, Family]:
+    """What a run measures when it is asked for these, in the table's order."""
+    wanted = {name for one in asked for name in (one, *FAMILIES[one].needs)}
+    return {name: family for name, family in FAMILIES.items() if family.always or name in wanted}

@@ -1,0 +1,71 @@
+"""The keys of a study as options of the command line, in both directions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from replication.documents import Flag
+from replication.errors import ReplicationError
+from replication.study.corpus import Corpus
+from replication.study.schema import Study
+
+FEATURE_IDS = "feature_ids"
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option. Its flag is its key, with hyphens."""
+
+    metavar: str | None
+    """What stands for its value in `--help`; None for a switch."""
+    help: str
+
+
+def _declared_options() -> dict[str, Option]:
+    options = {}
+    for key, field in (Study.model_fields | Corpus.model_fields).items():
+        for marker in field.metadata:
+            if isinstance(marker, Flag):
+                options[key] = Option(marker.metavar, marker.help or str(field.description))
+    return options | {FEATURE_IDS: Option("I,J", "Steer just these features.")}
+
+
+OPTIONS = _declared_options()
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def parse_ids(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise ReplicationError(f"--feature-ids: expected feature ids such as 49,126, not '{text}'")
+    return [int(word) for word in words]
+
+
+def from_command_line(typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The study keys that typed options stand for."""
+    keys = {key: value for key, value in typed.items() if value is not None}
+    if FEATURE_IDS in keys:
+        if "features" in keys:
+            raise ReplicationError("give --features or --feature-ids, not both")
+        keys["features"] = parse_ids(keys.pop(FEATURE_IDS))
+    if "measure" in keys:
+        keys["measure"] = keys["measure"].replace(",", " ").split()
+    return keys
+
+
+def to_command_line(keys: Mapping[str, Any]) -> list[str] | None:
+    """The options that stand for study keys; None if only Python can give one of them."""
+    words = []
+    for key, value in keys.items():
+        if key not in OPTIONS or isinstance(value, dict):
+            return None
+        if isinstance(value, bool):
+            words.append(flag(key if value else f"no_{key}"))
+        elif isinstance(value, list | tuple):
+            words += [flag(FEATURE_IDS if key == "features" else key), ",".join(map(str, value))]
+        else:
+            words += [flag(key), str(value)]
+    return words
