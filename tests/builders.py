@@ -120,9 +120,9 @@ def altered_sae(source, folder, metadata=None, **keys):
     return folder
 
 
-def hub_snapshot(cache, repository, kind="models"):
+def hub_snapshot(cache, repository, kind="models", commit="0" * 40):
     """The folder in which the Hub's client looks for a repository's files when it is offline."""
-    root, commit = cache / f"{kind}--{repository.replace('/', '--')}", "0" * 40
+    root = cache / f"{kind}--{repository.replace('/', '--')}"
     (root / "refs").mkdir(parents=True, exist_ok=True)
     (root / "refs" / "main").write_text(commit)
     (root / "snapshots" / commit).mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,8 @@ def save_wikitext(cache):
     """Paragraphs among blank rows and headings, with the first 2% of rows enough for a study."""
     paragraphs = [f" {text} \n" for text in random_texts(TEXTS, 44, 110, VOCABULARY, seed=0)]
     rows = ["", " = w1 = \n", *paragraphs] + [""] * (ROWS - TEXTS - 2)
-    folder = hub_snapshot(cache, "Salesforce/wikitext", "datasets") / "wikitext-103-raw-v1"
+    commit = resolve_study("gpt2-small").study.corpus.revision
+    folder = hub_snapshot(cache, "Salesforce/wikitext", "datasets", commit) / "wikitext-103-raw-v1"
     folder.mkdir(exist_ok=True)
     for number, part in enumerate((rows[:1000], rows[1000:])):
         pd.DataFrame({"text": part}).to_parquet(folder / f"train-0000{number}-of-00002.parquet")

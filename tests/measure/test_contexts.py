@@ -1,22 +1,16 @@
-import json
-import random
+from functools import cache
 
-import pandas as pd
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
 
-from replication import ReplicationError
+from replication import ReplicationError, bundled
 from replication.make.worlds import word_tokenizer
-from replication.measure.inputs.contexts import cut_contexts
-from replication.measure.inputs.corpus import read_texts
-from replication.study.corpus import Corpus
-from replication.study.load import corpus_from
+from replication.measure.inputs import contexts
+from replication.measure.inputs.contexts import cut_contexts, take_contexts
+from tests.measure.inputs.test_corpus import TEXTS, corpus
 
-TEXTS = ["w1 w2 w3 w4", "w5 w6", "w1 w2 w3 w9", "w7 w8 w9"]
-
-
-def corpus(tmp_path, content, name="corpus.txt", **keys):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Corpus(file=str(tmp_path / name), **{"longer_than": 0} | keys)
+PROSE = (bundled.FIXTURES / "gpt2-mini" / "sampled-from-gpt2.txt").read_text("utf-8")[:40_000]
 
 
 @pytest.mark.parametrize(
@@ -38,45 +32,69 @@ def test_no_unpadded_context_ends_in_a_special_token(tmp_path):
     assert list(cut_contexts(texts, word_tokenizer(10), "unpadded", 4, True)) == [[0, 1, 2, 3]]
 
 
-def test_the_papers_texts_are_collapsed_filtered_made_distinct_and_shuffled(tmp_path):
-    lines = "a  a a\nbb\na a\ta\ncccc\ndddd\neeee\nffff"
-    keys = {"collapse_whitespace": True, "longer_than": 2, "first_distinct": 4, "shuffle_seed": 0}
-    expected = ["a a a", "cccc", "dddd", "eeee"]
-    random.Random(0).shuffle(expected)
-    assert list(read_texts(corpus(tmp_path, lines, **keys))) == expected
+@cache
+def subword_tokenizer(kind):
+    """Byte-level BPE as in GPT-2, or BPE that takes a whole text as one word, as in Llama 2."""
+    inner = Tokenizer(models.BPE())
+    inner.pre_tokenizer = pre_tokenizers.ByteLevel(use_regex=kind == "words")
+    trainer = trainers.BpeTrainer(vocab_size=600, special_tokens=["<end>"], show_progress=False)
+    inner.train_from_iterator(PROSE.splitlines(), trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<end>")
+
+
+@pytest.mark.parametrize("kind", ["words", "whole"])
+def test_long_texts_give_the_tokens_that_they_give_when_tokenized_whole(kind, tmp_path):
+    tokenizer, prose = subword_tokenizer(kind), " ".join(PROSE.split())
+    texts = [prose, "short", prose[7:4105].strip(), "a" + " " * 5000 + prose[:900].strip()]
+    whole = [tokenizer(text)["input_ids"] for text in texts]
+    source = corpus(tmp_path, "\n".join(texts))
+    packed = [token for [token] in cut_contexts(source, tokenizer, "packed", 1, False)]
+    assert packed == [token for tokens in whole for token in [*tokens, 0]]
+    unpadded = list(cut_contexts(source, tokenizer, "unpadded", 700, False))
+    assert unpadded == [tokens[:700] for tokens in whole if len(tokens) >= 700]
+
+
+@pytest.mark.parametrize("cut", ["unpadded", "padded", "packed"])
+def test_a_long_line_is_tokenized_only_as_far_as_the_cut_reads(cut, tmp_path, monkeypatch):
+    encode, sizes = contexts._encode, []
+
+    def counted(texts, tokenizer):
+        sizes.extend(map(len, texts))
+        return encode(texts, tokenizer)
+
+    monkeypatch.setattr(contexts, "_encode", counted)
+    source = corpus(tmp_path, "w1 w2 w3 " * 100_000)
+    assert take_contexts(source, word_tokenizer(10), cut, 4, True, 1).tolist() == [[0, 1, 2, 3]]
+    assert sum(sizes) < 4000
+
+
+def numbered_texts(count, words):
+    return [" ".join([f"w{number + 1}"] * words) for number in range(count)]
 
 
 @pytest.mark.parametrize(
-    ("name", "content"),
+    ("texts", "keys", "cut", "advice"),
     [
-        ("windows.txt", "\ufeff" + "\r\n".join(TEXTS) + "\r\n"),
-        ("spaced.txt", "\n\n".join(f"  {text}\t" for text in TEXTS)),
-        ("lines.jsonl", "\ufeff" + "\n\n".join(json.dumps({"id": 1, "text": t}) for t in TEXTS)),
+        (numbered_texts(60, 20), {}, "unpadded", "--contexts 60"),
+        (numbered_texts(150, 14), {}, "unpadded", "--cut packed or --context-tokens 15"),
+        (numbered_texts(150, 14)[:1] * 150, {}, "unpadded", "--cut packed"),
+        (numbered_texts(100, 9), {}, "packed", "--contexts 52 or --context-tokens 11"),
+        (numbered_texts(50, 40), {}, "padded", "--contexts 50 or --cut packed"),
+        (numbered_texts(100, 20), {"longer_than": 200}, "unpadded", "--longer-than 0"),
+        (numbered_texts(10, 20), {}, "unpadded", None),
+        ([], {}, "packed", None),
     ],
 )
-def test_a_corpus_as_people_save_it_gives_the_same_texts(name, content, tmp_path):
-    assert list(read_texts(corpus(tmp_path, content, name))) == TEXTS
+def test_a_short_corpus_is_told_just_what_would_work(texts, keys, cut, advice, tmp_path):
+    def take(contexts=100, cut=cut, context_tokens=20, **changed):
+        source = corpus(tmp_path, "\n".join(texts), **keys | changed)
+        return take_contexts(source, word_tokenizer(200), cut, context_tokens, True, contexts)
 
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("a.txt", "é".encode("utf-16"), "not UTF-8"),
-        ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2: not JSON Lines"),
-        ("a.jsonl", '{"texts": "a"}', "line 1: no field 'text'; set --field: did you mean 'texts'"),
-        ("a.jsonl", '{"text": null}', "line 1: field 'text' is not text"),
-        ("a.csv", "id,text\n1,a", "not a table"),
-    ],
-)
-def test_a_corpus_that_cannot_be_read_names_the_place(name, content, cause, tmp_path):
-    with pytest.raises(ReplicationError, match=f"{name}.*{cause}"):
-        list(read_texts(corpus(tmp_path, content, name)))
-
-
-def test_a_dataset_is_streamed_from_its_split(tmp_path, monkeypatch):
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    (tmp_path / "set").mkdir()
-    pd.DataFrame({"body": ["other"]}).to_parquet(tmp_path / "set" / "train.parquet")
-    pd.DataFrame({"body": TEXTS}).to_parquet(tmp_path / "set" / "test.parquet")
-    source = Corpus(**corpus_from(f"hf:{tmp_path / 'set'}::test"), field="body", longer_than=0)
-    assert list(read_texts(source)) == TEXTS
+    with pytest.raises(ReplicationError, match="is too short") as refusal:
+        take()
+    assert str(refusal.value).endswith(f"add text or use {advice}" if advice else "add text")
+    for option in advice.split(" or ") if advice else []:
+        flag, value = option.split()
+        key = flag.removeprefix("--").replace("-", "_")
+        taken = take(**{key: value if key == "cut" else int(value)})
+        assert len(taken) == (int(value) if key == "contexts" else 100)

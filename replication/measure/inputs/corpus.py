@@ -1,26 +1,33 @@
 """The texts of a corpus."""
 
+import bz2
+import gzip
+import io
 import json
+import lzma
 import random
-from collections.abc import Iterator
-from itertools import islice
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from pathlib import Path
-
-import pyarrow.parquet as pq
-from huggingface_hub import snapshot_download
+from typing import Any
 
 from replication.errors import ReplicationError, suggestion
 from replication.measure.inputs.hub import loading
-from replication.study.corpus import Corpus
+from replication.study.corpus import DEFAULT_FIELD, Corpus
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
 # Read as lines of text, these would be measured with their quotes and other columns.
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".7z")
+OPENS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|"[^"]*"\s*[,\]]|$))')
+JSON_STRING = re.compile(r'\s*"(?:[^"\\]++|\\.)*+"\s*')
+LINES_THAT_TELL_THE_FORMAT = 20
 
 
 def read_texts(corpus: Corpus) -> Iterator[str]:
     """The texts that the study keeps, in its order."""
-    raw = _file_texts(Path(corpus.file), corpus.field) if corpus.file else _dataset_texts(corpus)
+    raw = _all_texts(corpus)
     cleaned = (
         " ".join(text.split()) if corpus.collapse_whitespace else text.strip() for text in raw
     )
@@ -38,57 +45,146 @@ def read_texts(corpus: Corpus) -> Iterator[str]:
     return iter(kept)
 
 
-def _file_texts(path: Path, field: str) -> Iterator[str]:
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        raise ReplicationError(f"corpus {path}: expected lines of text or JSON Lines, not a table")
-    try:
-        with path.open(encoding="utf-8-sig") as lines:
-            if path.suffix.lower() not in JSON_LINES_SUFFIXES:
-                yield from lines
-                return
-            for number, line in enumerate(lines, start=1):
-                if line.strip():
-                    place = f"corpus {path}: line {number}"
-                    try:
-                        yield _text_of(json.loads(line), field, place)
-                    except json.JSONDecodeError as error:
-                        raise ReplicationError(f"{place}: not JSON Lines: {error.msg}") from error
-    except OSError as error:
-        raise ReplicationError(f"corpus {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise ReplicationError(f"corpus {path}: not UTF-8 text; save it as UTF-8") from error
+def _all_texts(corpus: Corpus) -> Iterator[str]:
+    what = f"corpus {corpus.file}" if corpus.file else f"dataset '{corpus.name}'"
+    with loading(what):
+        if corpus.records is not None:
+            yield from _row_texts(corpus.records, corpus.field, what)
+        elif corpus.file and corpus.file.lower().endswith(".parquet"):
+            yield from _parquet_texts([Path(corpus.file)], corpus, what)
+        elif corpus.file:
+            yield from _line_texts(Path(corpus.file), corpus.field, what)
+        elif corpus.parquet:
+            yield from _parquet_texts(_downloaded_files(corpus, what), corpus, what)
+        else:
+            yield from _row_texts(_streamed_rows(corpus), corpus.field, what)
 
 
-def _text_of(record: object, field: str, place: str) -> str:
-    if not isinstance(record, dict):
-        raise ReplicationError(f"{place}: expected an object with a field '{field}'")
-    if field not in record:
+def _open_zstandard(path: Path) -> Any:
+    import pyarrow
+
+    return pyarrow.input_stream(path, compression="zstd")
+
+
+OPENERS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstandard,
+}
+
+
+def _line_texts(path: Path, field: str | None, what: str) -> Iterator[str]:
+    opener = OPENERS.get(path.suffix.lower())
+    suffix = Path(path.stem if opener else path.name).suffix.lower()
+    if suffix in TABLE_SUFFIXES:
         raise ReplicationError(
-            f"{place}: no field '{field}'; set --field: {suggestion(field, record)}"
+            f"{what}: expected lines of text, JSON Lines or Parquet, not a table in CSV or TSV"
         )
-    if not isinstance(text := record[field], str):
-        raise ReplicationError(f"{place}: field '{field}' is not text")
+    if suffix in ARCHIVE_SUFFIXES:
+        raise ReplicationError(f"{what}: is an archive; unpack it and name one file")
+    try:
+        with io.TextIOWrapper(opener(path) if opener else path.open("rb"), "utf-8-sig") as file:
+            lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            opening = list(islice(lines, LINES_THAT_TELL_THE_FORMAT))
+            if any(4 * line.count("\0") > len(line) for _, line in opening):
+                raise UnicodeError  # UTF-16 with no byte order mark can pass for UTF-8.
+            if suffix in JSON_LINES_SUFFIXES or _is_json([line for _, line in opening]):
+                for number, line in chain(opening, lines):
+                    yield _json_text(line, field, f"{what}: line {number}")
+            elif field:
+                raise ReplicationError(
+                    f"{what}: holds plain text, which has no field '{field}'; leave out --field"
+                )
+            else:
+                yield from (line for _, line in chain(opening, lines))
+    except UnicodeError as error:
+        raise ReplicationError(f"{what}: not UTF-8 text; save it as UTF-8") from error
+
+
+def _is_json(lines: Sequence[str]) -> bool:
+    """Whether a file that opens with these lines holds JSON, whatever its name says."""
+    if not lines:
+        return False
+    opens_json = [bool(OPENS_JSON.match(line)) for line in lines]
+    if opens_json[0] or 2 * sum(opens_json) > len(lines):
+        return True
+    return all(JSON_STRING.fullmatch(line) for line in lines)
+
+
+def _json_text(line: str, field: str | None, place: str) -> str:
+    try:
+        return _text_of(json.loads(line), field, place)
+    except json.JSONDecodeError as error:
+        raise ReplicationError(
+            f"{place}: not JSON Lines, which has a whole object on each line: {error.msg}"
+        ) from error
+
+
+def _row_texts(rows: Iterable[object], field: str | None, what: str) -> Iterator[str]:
+    if hasattr(rows, "with_format"):  # A dataset that is set to give tensors or tables.
+        rows = rows.with_format(None)
+    for index, row in enumerate(rows):
+        yield _text_of(row, field, f"{what}: row {index}")
+
+
+def _text_of(record: object, field: str | None, place: str) -> str:
+    """The text of a record that is a string or has fields."""
+    name = field or DEFAULT_FIELD
+    if isinstance(record, Mapping):
+        _check_field(name, record, place)
+        if not isinstance(text := record[name], str):
+            raise ReplicationError(f"{place}: field '{name}' is not text")
+    elif not isinstance(record, str):
+        raise ReplicationError(f"{place}: expected a string, or an object with a field '{name}'")
+    elif field:
+        raise ReplicationError(f"{place}: a string has no field '{field}'; leave out --field")
+    else:
+        text = record
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ReplicationError(
+            f"{place}: holds half of a character such as an emoji ({text[error.start]!a}, "
+            "a lone surrogate); mend or remove it"
+        ) from error
     return text
 
 
-def _dataset_texts(corpus: Corpus) -> Iterator[str]:
-    what = f"dataset '{corpus.name}'"
-    with loading(what):
-        for row in _parquet_rows(corpus) if corpus.parquet else _streamed_rows(corpus):
-            yield _text_of(row, corpus.field, what)
+def _check_field(name: str, fields: Iterable[object], place: str) -> None:
+    if name not in fields:
+        advice = suggestion(name, map(str, fields))
+        raise ReplicationError(f"{place}: no field '{name}'; set --field: {advice}")
 
 
-def _streamed_rows(corpus: Corpus) -> Iterator[object]:
+def _streamed_rows(corpus: Corpus) -> Any:
     from datasets import load_dataset
 
-    yield from load_dataset(corpus.dataset, corpus.config, split=corpus.split, streaming=True)
+    return load_dataset(
+        corpus.dataset, corpus.config, split=corpus.split, revision=corpus.revision, streaming=True
+    )
 
 
-def _parquet_rows(corpus: Corpus) -> Iterator[object]:
+def _downloaded_files(corpus: Corpus, what: str) -> list[Path]:
+    from huggingface_hub import snapshot_download
+
     pattern = str(corpus.parquet)
-    folder = snapshot_download(str(corpus.dataset), repo_type="dataset", allow_patterns=pattern)
-    files = [pq.ParquetFile(path) for path in sorted(Path(folder).glob(pattern))]
-    if not files:
-        raise ReplicationError(f"dataset '{corpus.name}' has no files that match '{pattern}'")
-    rows = (row for file in files for batch in file.iter_batches(1024) for row in batch.to_pylist())
-    yield from islice(rows, round(corpus.share * sum(file.metadata.num_rows for file in files)))
+    folder = snapshot_download(
+        str(corpus.dataset), repo_type="dataset", revision=corpus.revision, allow_patterns=pattern
+    )
+    if not (paths := sorted(Path(folder).glob(pattern))):
+        raise ReplicationError(f"{what} has no files that match '{pattern}'")
+    return paths
+
+
+def _parquet_texts(paths: Sequence[Path], corpus: Corpus, what: str) -> Iterator[str]:
+    import pyarrow.parquet
+
+    field = corpus.field or DEFAULT_FIELD
+    files = [pyarrow.parquet.ParquetFile(path) for path in paths]
+    for file in files:
+        _check_field(field, file.schema_arrow.names, what)
+    batches = (batch for file in files for batch in file.iter_batches(1024, columns=[field]))
+    rows = (row for batch in batches for row in batch.to_pylist())
+    count = round(corpus.share * sum(file.metadata.num_rows for file in files))
+    return _row_texts(islice(rows, count), field, what)

@@ -20,4 +20,6 @@ def loading(what: str) -> Iterator[None]:
             raise ReplicationError(
                 f"{what} is gated: accept its licence on huggingface.co, then run `hf auth login`"
             ) from error
+        if isinstance(error, OSError) and error.strerror and str(error.filename) in what:
+            raise ReplicationError(f"cannot load {what}: {error.strerror}") from error
         raise ReplicationError(f"cannot load {what}: {cause(error)}") from error
