@@ -1,6 +1,8 @@
 """From a study's name or file, and options, to the settings of one run."""
 
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from replication import bundled
 from replication.documents import YAML_SUFFIXES, read_yaml, validate
 from replication.errors import ReplicationError, suggestion
 from replication.study.families import OPTIONAL
+from replication.study.objects import split_objects
 from replication.study.schema import OPEN_QUESTION, Study
 
 # Any other key that differs from the named study's takes a run out of that study's setting.
@@ -20,7 +23,10 @@ SAME_SETTING = {
     "other_thresholds",
     "other_neighbours",
 }
-WEIGHT_KEYS = ("model", "steered", "downstream")
+SAE_KEYS = ("steered", "downstream")
+WEIGHT_KEYS = ("model", *SAE_KEYS)
+# Keys of the corpus that are also options.
+CORPUS_OPTIONS = ("field", "longer_than")
 DATASET_PREFIX = "hf:"
 OWN_DICTIONARY = "custom"
 
@@ -36,19 +42,31 @@ class ResolvedStudy:
     argument: str | None = None
     """STUDY, as the user gave it."""
     options: tuple[tuple[str, Any], ...] = ()
+    """The options, as plain values and placeholders."""
+    objects: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)
+    """The loaded model, tokenizer and SAEs that were given in Python, by their keys."""
 
     def varied(self, **settings: Any) -> "ResolvedStudy":
-        study = validate(Study, self.study.model_dump() | settings, self.name)
-        return replace(self, study=study)
+        # Not a dump of the corpus, which would lose the texts that were given in Python.
+        keys = self.study.model_dump() | {"corpus": self.study.corpus} | settings
+        return replace(self, study=validate(Study, keys, self.name))
 
 
 def resolve_study(argument: str | Path | None = None, **options: Any) -> ResolvedStudy:
     """Resolve a study. Options are keys of the study file; those that are None are left out."""
-    options = {key: value for key, value in options.items() if value is not None}
+    options, objects = split_objects(
+        {key: value for key, value in options.items() if value is not None}
+    )
+    records = objects.pop("corpus", None)
     path = _find(str(argument or bundled.DEFAULT_STUDY), Path())
     name = path.stem
     written = validate(Study, _read(path), path)
-    study = validate(Study, _with_options(written, options), "option") if options else written
+    if not argument:
+        _refuse_default_saes(written, options)
+    study = validate(Study, _with_options(written, options), "option")
+    if records is not None:
+        corpus = study.corpus.model_copy(update={"file": options["corpus"]})
+        study = study.model_copy(update={"corpus": corpus.holding(records)})
 
     # A file that borrows a built-in name must not pass for that study.
     built_in = bundled.STUDIES / f"{name}.yaml"
@@ -67,13 +85,25 @@ def resolve_study(argument: str | Path | None = None, **options: Any) -> Resolve
         kind = "changed setting" if same_weights else "another dictionary"
         study = study.model_copy(update={"evidence": kind, "question": OPEN_QUESTION})
     given = str(argument) if argument else None
-    return ResolvedStudy(name, study, tuple(changed), given, tuple(options.items()))
+    return ResolvedStudy(name, study, tuple(changed), given, tuple(options.items()), objects)
+
+
+def _refuse_default_saes(default: Study, options: dict[str, Any]) -> None:
+    """Whoever brings weights of their own, and names no study, has not asked for its SAEs."""
+    given = anchored(options, Path())
+    own = [key for key in WEIGHT_KEYS if key in given and given[key] != getattr(default, key)]
+    missing = [key for key in SAE_KEYS if key not in given]
+    if own and missing:
+        raise ReplicationError(
+            f"--{own[-1]} needs --{' and --'.join(missing)} as well; to use the SAEs of a study "
+            f"such as {bundled.DEFAULT_STUDY}, name that study"
+        )
 
 
 def _find(argument: str, base: Path) -> Path:
     if argument in bundled.study_names():
         return bundled.STUDIES / f"{argument}.yaml"
-    path = base / Path(argument).expanduser()
+    path = base / expanded(argument)
     if path.is_file() or path.suffix.lower() in YAML_SUFFIXES:
         return path
     raise ReplicationError(
@@ -85,7 +115,7 @@ def _read(path: Path, descendants: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A file's keys over those of the study that it extends, with paths made absolute."""
     if path.resolve() in descendants:
         raise ReplicationError(f"{path}: extends: the study extends itself")
-    data = _anchored(read_yaml(path), path.parent)
+    data = anchored(read_yaml(path), path.parent)
     if (parent := data.pop("extends", None)) is None:
         return data
     try:
@@ -94,34 +124,52 @@ def _read(path: Path, descendants: tuple[Path, ...] = ()) -> dict[str, Any]:
         raise ReplicationError(f"{path}: extends: {error}") from error
     inherited = _read(parent_path, (*descendants, path.resolve()))
     inherited.pop("question", None)
-    return _overlaid(inherited, data)
+    return _overlaid(inherited, data, path)
 
 
-def _overlaid(base: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _overlaid(base: dict[str, Any], new: dict[str, Any], origin: object) -> dict[str, Any]:
     """New keys over old ones, less those that described weights which are now replaced."""
+    replaced = {key for key in WEIGHT_KEYS if key in base and new.get(key, base[key]) != base[key]}
+    kept = [key for key in SAE_KEYS if key in base and key not in new]
+    if "model" in replaced and len(replaced) > 1 and kept:
+        raise ReplicationError(
+            f"{origin}: {kept[0]}: give this SAE too; the study's own belongs to the model "
+            "that is replaced"
+        )
     stale: set[str] = set()
-    if any(new.get(key, base.get(key)) != base.get(key) for key in WEIGHT_KEYS):
-        stale = {"known", "question", "evidence"}
-    if new.get("steered", base.get("steered")) != base.get("steered"):
+    if replaced:
+        stale |= {"known", "question", "evidence"}
+    if "model" in replaced:
+        stale |= {"revision", "transfer"}
+    if "steered" in replaced:
         stale |= {"centred", "bos"}
     return {key: value for key, value in base.items() if key not in stale} | new
 
 
-def _anchored(data: dict[str, Any], base: Path) -> dict[str, Any]:
+def expanded(path: str | Path) -> Path:
+    """A path with `~` expanded. Unlike `Path.expanduser`, this takes `~name` of no user too."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def anchored(data: dict[str, Any], base: Path) -> dict[str, Any]:
     """Make paths absolute. A value that names no folder is a name on the Hub."""
     data = dict(data)
     for key in WEIGHT_KEYS:
         value = data.get(key)
         if isinstance(value, str | Path) and str(value):
-            folder = base / Path(value).expanduser()
-            data[key] = str(folder.resolve() if folder.is_dir() else value)
+            folder = base / expanded(value)
+            data[key] = str(folder.resolve() if os.path.isdir(folder) else value)  # noqa: PTH112
     corpus = data.get("corpus")
     if isinstance(corpus, str | Path):
         corpus = data["corpus"] = corpus_from(str(corpus))
     if isinstance(corpus, dict) and isinstance(corpus.get("file"), str):
-        file = base / Path(corpus["file"]).expanduser()
+        file = base / expanded(corpus["file"])
         # A link keeps its own name, whose suffix tells the format; Hub downloads are such links.
         data["corpus"] = corpus | {"file": str(file.parent.resolve() / file.name)}
+    if isinstance(corpus, dict) and isinstance(corpus.get("dataset"), str):
+        folder = base / expanded(corpus["dataset"])
+        if os.path.isdir(folder):  # noqa: PTH112
+            data["corpus"] = corpus | {"dataset": str(folder.resolve())}
     return data
 
 
@@ -135,14 +183,14 @@ def corpus_from(argument: str) -> dict[str, Any]:
 
 
 def _with_options(study: Study, options: dict[str, Any]) -> dict[str, Any]:
-    options = _anchored(options, Path())
+    options = anchored(options, Path())
+    options.pop("tokenizer", None)  # It is part of the model, and no key of a study.
     if "corpus" in options:
         options.setdefault("cut", "unpadded")
-    if "field" in options:
-        corpus = options.get("corpus", study.corpus.model_dump())
-        options["corpus"] = corpus | {"field": options.pop("field")}
+    if of_corpus := {key: options.pop(key) for key in CORPUS_OPTIONS if key in options}:
+        options["corpus"] = options.get("corpus", study.corpus.model_dump()) | of_corpus
     if "measure" in options:
         asked = options["measure"]
-        asked = [asked] if isinstance(asked, str) else asked
+        asked = asked if isinstance(asked, list) else [asked]
         options["measure"] = [*study.measure, *(OPTIONAL if "all" in asked else asked)]
-    return _overlaid(study.model_dump(), options)
+    return _overlaid(study.model_dump(), options, "option")
