@@ -1,14 +1,19 @@
 """Train a pair of SAEs on two sites of a model, with sae_lens."""
 
+import json
 import math
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, Literal, Self
 
+import psutil
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
+from rich.filesize import decimal
 from sae_lens import (
     SAE,
     StandardTrainingSAE,
@@ -19,27 +24,35 @@ from sae_lens import (
 from sae_lens.config import SAETrainerConfig
 from sae_lens.saes.sae import SAEMetadata
 from sae_lens.training.sae_trainer import SAETrainer
+from safetensors import SafetensorError
 from torch import Tensor
 
 from replication.documents import Count, Document, Index, Positive, Text
-from replication.errors import ReplicationError
+from replication.errors import ReplicationError, cause
 from replication.measure.device import Batch, choose_device, float32_kernels
+from replication.measure.digest import digest
 from replication.measure.inputs.contexts import cut_contexts
 from replication.measure.inputs.model import Model, centre, load_config, load_model, load_tokenizer
 from replication.measure.inputs.sae import Dictionary
-from replication.measure.inputs.sae_files import quiet_sae_lens
+from replication.measure.inputs.sae_files import CONFIG, quiet_sae_lens, read_sae
 from replication.measure.inputs.sites import Site, check_sites
-from replication.progress import track
-from replication.study.corpus import Corpus
+from replication.progress import say, track
+from replication.study.corpus import DEFAULT_FIELD, Corpus
+from replication.study.load import anchored, expanded
 
 HELD_OUT_SHARE = 0.03
 FEWEST_CONTEXTS = 64
 # Each step changes the L1 coefficient by at most this share, towards the L0 asked for.
 L1_STEP = 0.01
 ROLES = ("steered", "downstream")
+# Training holds each weight with its gradient and Adam's two moments, and at the end a copy;
+# and each activation of a batch before and after the nonlinearity, with their gradients.
+COPIES_OF_WEIGHTS, COPIES_OF_ACTIVATIONS = 5, 4
 
 
 class Recipe(Document):
+    """All that decides the weights of a trained pair."""
+
     model: Text
     steered_hook: Text
     downstream_hook: Text
@@ -52,8 +65,20 @@ class Recipe(Document):
     context_tokens: Annotated[int, Field(ge=2)] = 48
     steps: Annotated[int, Field(ge=10)]
     batch: Count = 1024
-    learning_rate: Positive
-    seed: Index
+    learning_rate: Annotated[Positive, Field(le=1e30)]
+    seed: Annotated[Index, Field(lt=2**63)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_absolute_paths(cls, data: object) -> object:
+        return anchored(data, Path()) if isinstance(data, dict) else data
+
+    @field_validator("corpus")
+    @classmethod
+    def _takes_the_default_field_as_none(cls, corpus: Corpus) -> Corpus:
+        if corpus.field == DEFAULT_FIELD:
+            return corpus.model_copy(update={"field": None})
+        return corpus
 
     @model_validator(mode="after")
     def _is_sparse(self) -> Self:
@@ -64,44 +89,135 @@ class Recipe(Document):
 
 @dataclass(frozen=True)
 class Trained:
+    """A saved SAE, and its health on the held-out tokens."""
+
     folder: Path
     l0: float
     variance_explained: float
 
 
 def train_pair(recipe: Recipe, out: Path, device_name: str | None = None) -> list[Trained]:
-    """Write `steered` and `downstream` under `out`, in float16, with their held-out health."""
-    if out.exists() and (not out.is_dir() or any((out / role).exists() for role in ROLES)):
-        raise ReplicationError(f"{out} already holds an SAE or is a file; choose another --out")
-    hooks = (recipe.steered_hook, recipe.downstream_hook)
-    sites = [Site.of(hook, role) for hook, role in zip(hooks, ROLES, strict=True)]
-    check_sites(sites[0], sites[1], load_config(recipe.model), recipe.context_tokens)
+    """Write `steered` and `downstream` under `out`, in float16, with their held-out health.
+
+    If `out` holds one of the two, from this recipe and these tokens, only the other is trained.
+    """
+    out = expanded(out)
+    missing = [role for role in ROLES if not (out / role).exists()]
+    if not missing or (out.exists() and not out.is_dir()):
+        raise ReplicationError(
+            f"{out} already holds an SAE pair or is a file; choose another --out"
+        )
+    hooks = dict(zip(ROLES, (recipe.steered_hook, recipe.downstream_hook), strict=True))
+    sites = {role: Site.of(hook, role) for role, hook in hooks.items()}
+    config = load_config(recipe.model)
+    check_sites(sites["steered"], sites["downstream"], config, recipe.context_tokens)
+    device, d_model = choose_device(device_name), config.get_text_config().hidden_size
+    _check_room_for_saes(recipe, d_model, len(missing), out, device)
     contexts = _contexts(recipe)
-    device = choose_device(device_name)
-    model = load_model(recipe.model, device)
-    out.mkdir(parents=True, exist_ok=True)
+    _check_memory(
+        4 * len(missing) * contexts[:, 1:].numel() * d_model,
+        torch.device("cpu"),
+        "--tokens: holding the residual stream of that many",
+    )
+    origin = {
+        "recipe": recipe.model_dump(exclude={"corpus"}),
+        "training_tokens": digest("tokens", {"tokens": contexts}),
+    }
+    for role in set(ROLES) - set(missing):
+        _check_origin(out / role, origin)
+        say(f"{out / role} is finished; going on from there.")
     held_out = math.ceil(HELD_OUT_SHARE * len(contexts)) * (recipe.context_tokens - 1)
 
-    trained = []
-    with float32_kernels(device), quiet_sae_lens():
-        streams = collect_streams(model, contexts, sites)
-        for role, hook, stream in zip(ROLES, hooks, streams, strict=True):
-            metadata = SAEMetadata(
-                model_name=recipe.model,
-                hook_name=hook,
-                prepend_bos=True,
-                context_size=recipe.context_tokens,
-                model_from_pretrained_kwargs={"center_writing_weights": model.can_centre},
-                recipe=recipe.model_dump(exclude={"corpus"}),
-            )
-            sae = fit(recipe, stream[held_out:], metadata, device, f"Training the {role} SAE")
-            health = Dictionary(sae, role).survey(stream[:held_out], Batch(1024)).health
-            sae.cfg.metadata.held_out = health.model_dump(include={"l0", "variance_explained"})
-            with TemporaryDirectory(dir=out) as drafts:
-                sae.to(torch.float16).save_model(Path(drafts) / role)
-                (Path(drafts) / role).rename(out / role)
-            trained.append(Trained(out / role, health.l0, health.variance_explained))
-    return trained
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), quiet_sae_lens():
+        model = load_model(recipe.model, device)
+        out.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".unfinished-", dir=out) as drafts, float32_kernels(device):
+            streams = collect_streams(model, contexts, [sites[role] for role in missing])
+            for role, stream in zip(missing, streams, strict=True):
+                metadata = SAEMetadata(
+                    model_name=recipe.model,
+                    hook_name=hooks[role],
+                    prepend_bos=True,
+                    context_size=recipe.context_tokens,
+                    model_from_pretrained_kwargs={"center_writing_weights": model.can_centre},
+                    **origin,
+                )
+                sae = fit(recipe, stream[held_out:], metadata, device, f"Training the {role} SAE")
+                health = Dictionary(sae, role).survey(stream[:held_out], Batch(1024)).health
+                sae.cfg.metadata.held_out = health.model_dump(include={"l0", "variance_explained"})
+                _save(sae, Path(drafts) / role, out / role)
+    return [Trained(out / role, **_metadata(out / role)["held_out"]) for role in ROLES]
+
+
+def _check_room_for_saes(
+    recipe: Recipe, d_model: int, count: int, out: Path, device: torch.device
+) -> None:
+    weights = (2 * d_model + 1) * recipe.width
+    floats = COPIES_OF_WEIGHTS * weights + COPIES_OF_ACTIVATIONS * recipe.batch * recipe.width
+    _check_memory(4 * floats, device, f"--width: training {recipe.width:,} features")
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if (needed := 2 * count * weights) > (free := shutil.disk_usage(nearest).free):
+        raise ReplicationError(
+            f"{out}: the disk is too full: the SAEs take {decimal(needed)} and {decimal(free)} "
+            "is free; free some space or choose another --out"
+        )
+
+
+def _check_memory(needed: int, device: torch.device, work: str) -> None:
+    if device.type == "cuda":
+        holder, total = "the GPU", torch.cuda.get_device_properties(device).total_memory
+    else:
+        holder, total = "this machine", psutil.virtual_memory().total
+    if needed > total:
+        raise ReplicationError(
+            f"{work} takes at least {decimal(needed)} of memory, and {holder} has {decimal(total)}"
+        )
+
+
+def _metadata(folder: Path) -> dict[str, Any]:
+    """What a saved SAE says of itself; nothing if the folder holds none."""
+    try:
+        return dict(json.loads((folder / CONFIG).read_bytes())["metadata"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _check_origin(folder: Path, origin: dict[str, Any]) -> None:
+    saved = _metadata(folder)
+    recipe = saved.get("recipe") or {}
+    if changed := [key for key, value in origin["recipe"].items() if recipe.get(key) != value]:
+        difference = f"with another {changed[0]}" if recipe else "by other means"
+    elif saved.get("training_tokens") != origin["training_tokens"]:
+        difference = "on other tokens"
+    else:
+        return
+    raise ReplicationError(
+        f"{folder} already holds an SAE that was trained {difference}; choose another --out"
+    )
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    # torch.manual_seed would also seed the GPUs that are not in use, for good.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+def _check_finite(tensors: Iterable[Tensor], stage: str) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise ReplicationError(
+            f"{stage} diverged to NaN or infinite values, and it is not saved; "
+            "lower --learning-rate"
+        )
+
+
+def _save(sae: SAE[Any], draft: Path, folder: Path) -> None:
+    try:
+        sae.to(torch.float16).save_model(draft)
+    except (OSError, SafetensorError) as error:
+        raise ReplicationError(f"cannot save {folder}: {cause(error)}") from error
+    draft.rename(folder)
 
 
 def _contexts(recipe: Recipe) -> Tensor:
@@ -141,7 +257,7 @@ def fit(
     recipe: Recipe, stream: Tensor, metadata: SAEMetadata, device: torch.device, stage: str
 ) -> SAE[Any]:
     """An SAE of the raw stream, with unit decoder rows."""
-    torch.manual_seed(recipe.seed)
+    _seed(recipe.seed, device)
     mean = stream.mean(0)
     scale = 1 / stream.var(0).mean().sqrt().item()
     shape: dict[str, Any] = {"d_in": len(mean), "d_sae": recipe.width, "metadata": metadata}
@@ -163,15 +279,15 @@ def fit(
     for step in track(range(recipe.steps), stage):
         rows = torch.randint(len(stream), (recipe.batch,))
         output = trainer.step((stream[rows] - mean) * scale)
+        _check_finite([output.loss], stage)
         trainer.n_training_steps += 1
         l0 = output.feature_acts.count_nonzero().item() / recipe.batch
         # The target comes down over the first third: features die when it is met too early.
         target = recipe.l0 * 4 ** max(0.0, 1 - 3 * step / recipe.steps)
         trainer.l1 *= 1 + L1_STEP * min(1.0, l0 / target - 1)
 
-    with TemporaryDirectory() as folder:
-        sae.save_inference_model(folder)
-        final: SAE[Any] = SAE.load_from_disk(folder, device=str(device))
+    _check_finite(sae.parameters(), stage)
+    final = read_sae(sae, stage, device)
     final.fold_activation_norm_scaling_factor(scale)
     final.b_dec.data += mean.to(device)
     if recipe.architecture == "relu":
@@ -181,4 +297,5 @@ def fit(
         final.W_dec.data *= scale
         final.W_enc.data /= scale
         final.get_parameter("b_enc").data /= scale
+    _check_finite((weight.half() for weight in final.parameters()), stage)  # As it is saved.
     return final

@@ -1,6 +1,12 @@
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
+from sae_lens import SAE
+from safetensors import SafetensorError
 
+from replication.make import train
 from replication.measure.inputs.sae import load_dictionary
 from tests.builders import SYNTHETIC
 
@@ -9,6 +15,15 @@ TINY = [
     *("--steered-hook", "blocks.1.hook_resid_pre", "--downstream-hook", "blocks.2.hook_resid_post"),
     *("--width", 128, "--l0", 24, "--steps", 300, "--learning-rate", 0.01, "--out", "pair"),
 ]
+BRIEF = [*TINY, "--steps", 10, "--tokens", 3100]
+
+
+def files_in(folder):
+    return {
+        path.relative_to(folder): path.read_bytes()
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
 
 
 @pytest.mark.slow
@@ -34,8 +49,66 @@ def test_a_trained_pair_is_healthy_and_can_be_studied(architecture, cli, tmp_pat
         (("--steered-hook", "blocks.3.hook_resid_post"), "wrong order"),
         (("--steered-hook", "blocks.1.hook_mlp_out"), "not on the residual stream"),
         (("--tokens", 100), "too short"),
+        (("--width", 10**12), "--width: training 1,000,000,000,000 features takes at least"),
+        (("--corpus", SYNTHETIC), "Is a directory"),
+        (("--field", "body"), "no field 'body'"),
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused_before_training(options, cause, cli, tmp_path):
     assert cause in cli(*TINY, *options).refusal()
     assert not (tmp_path / "pair").exists()
+
+
+@pytest.mark.parametrize(("architecture", "rate"), [("relu", 1e30), ("topk", 1e30), ("relu", 1e3)])
+def test_training_that_diverges_is_an_error_and_saves_nothing(architecture, rate, cli, tmp_path):
+    outcome = cli(*BRIEF, "--architecture", architecture, "--learning-rate", rate)
+    assert "diverged" in outcome.refusal()
+    assert not list((tmp_path / "pair").iterdir())
+
+
+def test_interrupted_training_goes_on_to_the_same_pair(cli, tmp_path, monkeypatch):
+    whole = cli(*BRIEF, "--out", "whole")
+    fit, stages = train.fit, []
+
+    def interrupted_once(*arguments):
+        stages.append(arguments[-1].split()[2])
+        if len(stages) == 2:
+            raise KeyboardInterrupt
+        return fit(*arguments)
+
+    monkeypatch.setattr(train, "fit", interrupted_once)
+    assert cli(*BRIEF).status != 0
+    (tmp_path / "other.txt").write_text("w1 " + (SYNTHETIC / "corpus.txt").read_text())
+    assert "trained with another seed" in cli(*BRIEF, "--seed", 1).refusal()
+    assert "trained on other tokens" in cli(*BRIEF, "--corpus", "other.txt").refusal()
+    assert cli(*BRIEF).out == whole.out.replace("whole", "pair")
+    assert stages == ["steered", "downstream", "downstream"]
+    assert len(files_in("pair")) == 4
+    assert files_in("pair") == files_in("whole")
+
+
+def test_a_full_disk_is_named_before_training(cli, tmp_path, monkeypatch):
+    nearly_full = shutil.disk_usage(".")._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    assert "the SAEs take 49.7 kB and 1.0 kB is free" in cli(*TINY).refusal()
+    assert not (tmp_path / "pair").exists()
+
+
+def test_a_disk_that_fills_during_training_is_named(cli, tmp_path, monkeypatch):
+    def fail(_, folder):
+        folder.mkdir()
+        raise SafetensorError("I/O error: No space left on device (os error 28)")
+
+    monkeypatch.setattr(SAE, "save_model", fail)
+    assert "cannot save pair/steered: I/O error: No space left" in cli(*BRIEF).refusal()
+    assert not list((tmp_path / "pair").iterdir())
+
+
+def test_training_expands_the_home_folder_and_keeps_the_random_state(cli, tmp_path, monkeypatch):
+    home = shutil.copytree(SYNTHETIC, tmp_path / "home")
+    monkeypatch.setenv("HOME", str(home))
+    before = torch.get_rng_state()
+    outcome = cli(*BRIEF, "--model", "~/model", "--corpus", "~/corpus.txt", "--out", "~/pair")
+    assert outcome.status == 0
+    assert (home / "pair" / "downstream" / "cfg.json").is_file()
+    assert torch.equal(torch.get_rng_state(), before)
