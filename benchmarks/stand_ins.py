@@ -12,15 +12,17 @@ from transformers import AutoModelForCausalLM, GPT2Config
 
 from replication.make.train import collect_streams
 from replication.make.worlds import bias_for, random_texts, word_tokenizer
-from replication.measure.device import float32_kernels
 from replication.measure.inputs.contexts import take_contexts
-from replication.measure.inputs.model import load_model, load_tokenizer
+from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae_files import quiet_sae_lens
 from replication.measure.inputs.sites import Site
+from replication.measure.state import own_state
 from replication.study.corpus import Corpus
 from replication.study.load import resolve_study
 
 CONTEXTS, TEXTS = 2048, 22_000
+# The stand-ins are fitted to the last eight tokens of these.
+FITTED_CONTEXTS = 256
 # Log-normal rates with an L0 near 70, and a third of the features eligible.
 MEDIAN_RATE, RATE_SPREAD, TOP_K = 0.0012, 1.35, 64
 
@@ -71,15 +73,16 @@ def save_studies(
         return files
     torch.manual_seed(0)
     texts = Corpus(file=str(corpus))
-    tokens = take_contexts(texts, load_tokenizer(model), "unpadded", 48, True, CONTEXTS)
-    with float32_kernels(device):
+    source = ModelSource(model)
+    tokens = take_contexts(texts, source.load_tokenizer(), "unpadded", 48, True, CONTEXTS)
+    with own_state(device):
         sites = [Site.of(hook, "benchmark") for hook in hooks]
-        streams = collect_streams(load_model(model, device), tokens, sites)
+        streams = collect_streams(source.load(device), tokens[:FITTED_CONTEXTS], sites)
     for architecture, file in files.items():
         study = {"model": model, "corpus": str(corpus)}
         for role, hook, stream in zip(("steered", "downstream"), hooks, streams, strict=True):
             study[role] = f"{architecture}-{role}"
-            final = stream.unflatten(0, (CONTEXTS, -1))[:, -1]
+            final = stream.unflatten(0, (FITTED_CONTEXTS, -1))[:, -8:].flatten(0, 1)
             stand_in(final, hook, architecture, d_sae).save_model(folder / study[role])
         file.write_text(json.dumps(study))
     return files

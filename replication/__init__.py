@@ -1,5 +1,6 @@
 """A test-driven replication suite for the side effects of SAE steering."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,4 +16,7 @@ def __getattr__(name: str) -> object:
     # pytest imports this package in every project, so it must import nothing heavy itself.
     if name not in __all__:
         raise AttributeError(f"module 'replication' has no attribute '{name}'")
-    return getattr(import_module("replication.api"), name)
+    callers_state = random.getstate()  # rich draws a number when it is imported.
+    api = import_module("replication.api")
+    random.setstate(callers_state)
+    return getattr(api, name)

@@ -15,6 +15,7 @@ from replication.judge.assessment import Assessment, assess
 from replication.judge.claims import load_claims
 from replication.judge.evidence import load_evidence
 from replication.report.ranking import rank_run
+from replication.study.corpus import check_corpus_file
 from replication.study.load import resolve_study
 
 PathLike = str | Path
@@ -34,22 +35,25 @@ def run(
     `study` is a built-in name or a YAML file. `options` are keys of a study file, such as `model`,
     `steered`, `downstream`, `corpus`, `features` and `seed`. `probe` adds the probes.
     """
-    plan, folder = resolve_study(study, **options), Path(out) if out else None
-    claims, store_of_passes = load_claims(), Cache.of_user() if cache else None
+    resolved, folder = resolve_study(study, **options), Path(out).expanduser() if out else None
+    claims, clean_passes = load_claims(), Cache.of_user() if cache else None
     # All that can be refused before the seconds that torch takes to import.
-    if (file := plan.study.corpus.file) and not Path(file).is_file():
-        raise ReplicationError(f"corpus {file}: no such file")
+    check_corpus_file(resolved.study.corpus)
     if folder:
-        store.RunFolder(folder).refuse_other_contents(plan.name, identity.settings(plan))
+        store.RunFolder(folder).refuse_other_contents(resolved.name, identity.settings(resolved))
 
-    from replication.measure.probes import measure_probes
-    from replication.measure.run import open_run
+    from replication.measure.state import own_state
 
-    with open_run(plan, folder, device, store_of_passes) as opened:
-        if probe:
-            measure_probes(opened)
-        assessment = assess(load_evidence(opened.folder.path), claims)
-        save_reports([assessment], opened.folder.path)
+    with own_state(device) as chosen_device:
+        from replication.measure.run import open_run
+        from replication.measure.variants import measure_variants
+
+        command = identity.command(resolved, device, folder)
+        with open_run(resolved, folder, chosen_device, clean_passes, command) as opened:
+            if probe:
+                measure_variants(opened, identity.command(resolved, device, folder, probe))
+            assessment = assess(load_evidence(opened.folder.path), claims)
+            save_reports([assessment], opened.folder.path)
     return assessment
 
 

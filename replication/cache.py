@@ -5,11 +5,13 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from platformdirs import user_cache_path
 from pydantic import BaseModel, Field
 
 from replication.documents import validate
+from replication.errors import ReplicationError
 
 GIGABYTE = 10**9
 
@@ -21,6 +23,8 @@ class _Environment(BaseModel):
 
 @dataclass(frozen=True)
 class Entry:
+    """One cached clean pass."""
+
     folder: Path
     size: int
     last_used: float
@@ -28,13 +32,15 @@ class Entry:
 
 @dataclass(frozen=True)
 class Cache:
+    """A folder of entries, and the most bytes that they may take."""
+
     folder: Path
     cap: int
 
     @classmethod
     def of_user(cls) -> "Cache":
         settings = validate(_Environment, dict(os.environ), "environment")
-        root = Path(settings.REPLICATION_CACHE_DIR or user_cache_path("replication"))
+        root = Path(settings.REPLICATION_CACHE_DIR or user_cache_path("replication")).expanduser()
         # A folder of our own, so that clearing it cannot touch the user's files.
         return cls(root / "clean-passes", int(settings.REPLICATION_CACHE_GB * GIGABYTE))
 
@@ -59,8 +65,17 @@ class Cache:
                     total -= entry.size
         if not fits:
             return None
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.touch()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+            folder.touch()
+        except FileNotFoundError:  # Another run has just evicted it.
+            pass
+        except OSError as error:
+            raise ReplicationError(
+                f"the cache {self.folder} cannot be written: {error.strerror}; set "
+                "REPLICATION_CACHE_DIR to another folder, or use --no-cache"
+            ) from error
         return folder
 
     def clear(self) -> None:

@@ -10,7 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from replication import bundled
 from replication.make.worlds import random_texts, word_tokenizer
 from replication.measure.inputs.contexts import take_contexts
-from replication.measure.inputs.model import centre, load_model, load_tokenizer
+from replication.measure.inputs.model import centre
+from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae_files import quiet_sae_lens
 from replication.measure.inputs.sites import Site
 from replication.study.corpus import Corpus
@@ -29,6 +30,14 @@ ARCHITECTURES = {
 }
 
 
+def randomize(model, matrices=True):
+    """Gains and biases start at 1 and 0, and matrices small, where a mistake would not show."""
+    for parameter in model.parameters():
+        if parameter.is_floating_point() and (matrices or parameter.ndim == 1):
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    return model
+
+
 def save_model(folder, architecture, **overrides):
     torch.manual_seed(0)
     shape = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4}
@@ -37,11 +46,7 @@ def save_model(folder, architecture, **overrides):
     model = AutoModelForCausalLM.from_config(
         AutoConfig.for_model(architecture, initializer_range=0.2, **keys)
     )
-    # Norm gains and biases start at 1 and 0, where a mistake about them would not show.
-    for parameter in model.parameters():
-        if parameter.ndim == 1:
-            parameter.data += 0.2 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
+    randomize(model, matrices=False).save_pretrained(folder)
     word_tokenizer(VOCABULARY).save_pretrained(folder)
     return folder
 
@@ -54,8 +59,9 @@ def save_corpus(path, count=200, shortest=12, longest=20):
 def final_streams(model, corpus, hooks, count=160, length=10):
     """The streams that SAEs of this model would be trained on, and whether they are centred."""
     texts = Corpus(file=str(corpus), longer_than=0)
-    tokens = take_contexts(texts, load_tokenizer(str(model)), "unpadded", length, True, count)
-    loaded = load_model(str(model), torch.device("cpu"))
+    source = ModelSource(str(model))
+    tokens = take_contexts(texts, source.load_tokenizer(), "unpadded", length, True, count)
+    loaded = source.load(torch.device("cpu"))
     streams = loaded.streams(tokens, [Site.of(hook, "test") for hook in hooks])
     return [(centre(s) if loaded.can_centre else s)[:, -1] for s in streams], loaded.can_centre
 

@@ -1,12 +1,29 @@
-"""The notebook's method: whole hooked forward passes, with logits, and none of the engine."""
+"""Whole hooked forward passes, with logits. They share no code with the product."""
 
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
 import torch
-from transformer_lens.model_bridge import TransformerBridge
+from torch.nn.functional import cosine_similarity
+from transformers import AutoModelForCausalLM
 
 
-class Oracle:
+class Steering:
+    def steer(self, tokens, feature, panel, alpha=1.0):
+        """The size of each panel feature's change, and the clean and steered logits."""
+        _, clean, clean_logits = self.forward(tokens)
+        _, steered, logits = self.forward(tokens, alpha * self.steered.W_dec[feature].detach())
+        return (steered - clean)[:, panel].abs(), clean_logits, logits
+
+
+class Oracle(Steering):
+    """The notebook's method: TransformerLens, on weights that really are centred."""
+
     def __init__(self, model, steered, downstream, processed=True, device="cpu"):
         """`steered` and `downstream` are sae_lens SAEs."""
+        from transformer_lens.model_bridge import TransformerBridge
+
         self.steered, self.downstream = steered, downstream
         self.bridge = TransformerBridge.boot_transformers(str(model), device=device)
         self.bridge.enable_compatibility_mode(disable_warnings=True, no_processing=not processed)
@@ -33,11 +50,79 @@ class Oracle:
         )
         return self.steered.encode(seen[0]), self.downstream.encode(seen[1]), logits[:, -1].clone()
 
-    def steer(self, tokens, feature, panel, alpha=1.0):
-        """The size of each panel feature's change, and the clean and steered logits."""
-        _, clean, clean_logits = self.forward(tokens)
-        _, steered, logits = self.forward(tokens, alpha * self.steered.W_dec[feature].detach())
-        return (steered - clean)[:, panel].abs(), clean_logits, logits
+
+class PlainOracle(Steering):
+    """Torch hooks on the Hugging Face model. Set `steered` and `downstream` to its SAEs."""
+
+    def __init__(self, model, hooks, middle=None):
+        """`middle` names a block's attention, the factor on its output, and the norm after it."""
+        self.model, self.hooks, self.middle = model, hooks, middle
+
+    @staticmethod
+    def load(folder):
+        model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+        return model.float().eval().requires_grad_(False)
+
+    def _blocks(self):
+        count = self.model.config.get_text_config(decoder=True).num_hidden_layers
+        lists = [m for m in self.model.modules() if isinstance(m, torch.nn.ModuleList)]
+        ran = set()
+        with ExitStack() as hooks:
+            for block in (block for blocks in lists for block in blocks if block is not None):
+                hooks.enter_context(block.register_forward_pre_hook(lambda m, _: ran.add(m)))
+            self.model(torch.ones(1, 2).long(), use_cache=False)
+        return next(blocks for blocks in lists if len(blocks) in (count, 4) and blocks[0] in ran)
+
+    def streams(self, tokens, push=0):
+        """At the final token: the stream at each hook, and the logits."""
+        blocks, seen = self._blocks(), []
+
+        def pushed(stream, by):
+            stream = stream.clone()
+            stream[:, -1] += by
+            return stream
+
+        def visit(stream, by):
+            stream = pushed(stream.reshape(*tokens.shape, stream.shape[-1]), by).view_as(stream)
+            seen.append(stream.reshape(*tokens.shape, -1)[:, -1].clone())
+            return stream
+
+        def on_input(module, by):
+            def hook(_, args, kwargs):
+                if args:
+                    return (visit(args[0], by), *args[1:]), kwargs
+                return args, kwargs | {"hidden_states": visit(kwargs["hidden_states"], by)}
+
+            return module.register_forward_pre_hook(hook, with_kwargs=True)
+
+        def on_output(module, change):
+            def hook(_, __, out):
+                return change(out) if torch.is_tensor(out) else (change(out[0]), *out[1:])
+
+            return module.register_forward_hook(hook)
+
+        with ExitStack() as hooks:
+            for name, by in zip(self.hooks, (push, 0), strict=True):
+                block = blocks[int(name.split(".")[1])]
+                if name.endswith("pre"):
+                    hooks.enter_context(on_input(block, by))
+                elif name.endswith("post"):
+                    hooks.enter_context(on_output(block, lambda out, by=by: visit(out, by)))
+                else:
+                    attention, factor, norm = self.middle
+                    scaled = by / factor
+                    writer = block.get_submodule(attention)
+                    hooks.enter_context(on_output(writer, lambda out, by=scaled: pushed(out, by)))
+                    hooks.enter_context(on_input(block.get_submodule(norm), 0))
+            logits = self.model(tokens, use_cache=False).logits[:, -1]
+        return *seen, logits
+
+    def forward(self, tokens, push=0):
+        first, second, logits = self.streams(torch.as_tensor(tokens), push)
+        config = self.model.config.get_text_config(decoder=True).to_dict()
+        if not any(value for key, value in config.items() if "soft" in key and "attn" not in key):
+            logits = logits - logits.mean(-1, keepdim=True)
+        return self.steered.encode(first), self.downstream.encode(second), logits
 
 
 def count_range(changes, threshold=0.05, rounding=1e-4):
@@ -46,3 +131,27 @@ def count_range(changes, threshold=0.05, rounding=1e-4):
         (changes > threshold + slack).sum(1).double().mean().item()
         for slack in (rounding, -rounding)
     )
+
+
+def assert_rows_match(oracle, table, folder, alpha=1.0, rounding=1e-4):
+    """Recompute each row from `selection.npz` alone."""
+    chosen = np.load(folder / "selection.npz")
+    assert table["collateral"].max() > 1
+    for row in table.itertuples():
+        tokens = chosen["tokens"][chosen["contexts"][row.Index]]
+        changes, clean, steered = oracle.steer(tokens, row.feature, chosen["panel"], alpha)
+        least, most = count_range(changes, rounding=rounding)
+        assert least - 1e-9 <= row.collateral <= most + 1e-9
+        if "effect" in table:
+            change = (steered - clean).double()
+            cosines = cosine_similarity(change, change.mean(0, keepdim=True))
+            before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
+            expected = {
+                "effect": change.norm(dim=1).mean(),
+                "stability": cosines.mean(),
+                "stability_abs": cosines.abs().mean(),
+                "kl": (before.exp() * (before - after)).sum(1).mean(),
+                "collateral_per_effect": row.collateral / change.norm(dim=1).mean(),
+            }
+            for name, value in expected.items():
+                assert getattr(row, name) == pytest.approx(value.item(), rel=20 * rounding), name

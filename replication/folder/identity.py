@@ -2,43 +2,59 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from replication import bundled
+from replication.folder.manifest import MEASUREMENT
 from replication.study.load import WEIGHT_KEYS, ResolvedStudy
 from replication.study.options import flag, to_command_line
 
-LIBRARIES = ("replication", "torch", "transformer_lens", "sae_lens", "transformers", "numpy")
+LIBRARIES = ("replication", "torch", "sae_lens", "transformers", "numpy")
+# Weights and text identify a run by their content, and the rest of these change no number.
+NOT_BY_VALUE = {*WEIGHT_KEYS, "revision", "corpus", "centred", "bos", "question", "known"}
 
 
-def settings(plan: ResolvedStudy) -> dict[str, Any]:
-    """The keys that identify a run by their value. Weights and text do so by their content."""
-    by_content = {*WEIGHT_KEYS, "corpus", "centred", "bos", "question", "known"}
-    return plan.study.model_dump(mode="json", exclude=by_content)
+def settings(resolved: ResolvedStudy) -> dict[str, Any]:
+    """The keys that identify a run by their value."""
+    return resolved.study.model_dump(mode="json", exclude=NOT_BY_VALUE)
 
 
-def recorded_study(plan: ResolvedStudy, **resolved: bool) -> dict[str, Any]:
+def of(resolved: ResolvedStudy, loaded: Mapping[str, object]) -> str:
+    """A run's identity. `loaded` is what only loading tells, such as the hashes of the weights.
+
+    Keys at their defaults are left out, so that a release which adds a key changes no identity.
+    """
+    chosen = resolved.study.model_dump(mode="json", exclude=NOT_BY_VALUE, exclude_defaults=True)
+    described = json.dumps([MEASUREMENT, resolved.name, chosen, loaded], sort_keys=True)
+    return xxhash.xxh3_128_hexdigest(described.encode())
+
+
+def recorded_study(resolved: ResolvedStudy, **decided: object) -> dict[str, Any]:
     """The resolved study, without the place where this package happens to be installed."""
-    study: dict[str, Any] = plan.study.model_dump(mode="json") | resolved
+    study: dict[str, Any] = resolved.study.model_dump(mode="json") | decided
     for holder, key in [(study["corpus"], "file"), *((study, key) for key in WEIGHT_KEYS)]:
         if holder[key] and Path(holder[key]).is_relative_to(bundled.FIXTURES):
             holder[key] = Path(holder[key]).relative_to(bundled.FIXTURES.parent).as_posix()
     return study
 
 
-def command(plan: ResolvedStudy, device: str | None, out: Path | None) -> str:
+def command(resolved: ResolvedStudy, device: object, out: Path | None, probe: bool = False) -> str:
     """The command line that repeats or resumes a run."""
-    where = {key: value for key, value in (("device", device), ("out", out)) if value}
-    options = to_command_line(dict(plan.options))
-    if options is None:
-        keys = {"study": plan.argument, **dict(plan.options), **where}
-        plain = json.loads(json.dumps(keys, default=str))
+    where = {key: str(value) for key, value in (("device", device), ("out", out)) if value}
+    options = to_command_line(dict(resolved.options))
+    if options is None or resolved.objects:
+        keys = {"study": resolved.argument, **dict(resolved.options), **where}
+        plain = json.loads(json.dumps(keys | {"probe": True} if probe else keys, default=str))
         return shlex.join(["python", "-c", f"import replication; replication.run(**{plain})"])
     for key, value in where.items():
-        options += [flag(key), str(value)]
-    return shlex.join(["replication", "run", *filter(None, [plan.argument]), *options])
+        options += [flag(key), value]
+    verb = "probe" if probe else "run"
+    return shlex.join(["replication", verb, *filter(None, [resolved.argument]), *options])
 
 
 def versions() -> dict[str, str]:

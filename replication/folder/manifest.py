@@ -4,7 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Raise it with any change that moves a number in a table or in the cache. Runs and cache entries of
+# an earlier measurement are then never reused. `tests/measure/test_measurement.py` insists on it.
+MEASUREMENT = 2
 POOR_VARIANCE_EXPLAINED = 0.5
 
 
@@ -22,12 +25,22 @@ class Health(BaseModel):
         return self.variance_explained < POOR_VARIANCE_EXPLAINED
 
 
-class Findings(BaseModel):
+class BackendChoice(BaseModel):
+    """Which backend ran the model."""
+
+    name: str
+    error: float | None = None
+    """Under replay, its largest distance from the plain backend, as a share of the norm."""
+    reason: str | None = None
+    """Under plain, why replay was not used."""
+
+
+class RunSummary(BaseModel):
     """What a run found besides its table."""
 
     saes: dict[str, Health]
     """By role: steered and downstream."""
-    zero_push_error: float
+    backend: BackendChoice
     eligible: int
     padded: int
     """Contexts that end in an end-of-text token."""
@@ -38,6 +51,8 @@ class Findings(BaseModel):
 
 
 class MeasuredVariant(BaseModel):
+    """One variant of the study that `replication probe` measured."""
+
     probe: str
     label: str
     change: dict[str, Any]
@@ -45,7 +60,10 @@ class MeasuredVariant(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The contents of `manifest.json`, in today's format."""
+
     format_version: int = FORMAT_VERSION
+    measurement: int = MEASUREMENT
     identity: str
     """A hash of every setting, and of the weights and tokens."""
     name: str
@@ -53,11 +71,13 @@ class Manifest(BaseModel):
     """Not a `Study`: a run must stay readable when the rules for study files change."""
     changed: list[str]
     command: str
+    trained_on: str | None = None
+    """The model of the SAEs, if the run carried them over to another."""
     hashes: dict[str, str]
     versions: dict[str, str]
     device: str
     seconds: dict[str, float] = {}
-    findings: Findings | None = None
+    findings: RunSummary | None = None
     """None until the run has finished."""
     files: dict[str, str] = {}
     """The SHA-256 of each file that the run wrote."""

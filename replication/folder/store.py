@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 from replication.documents import validate
 from replication.errors import ReplicationError, cause
 from replication.files import UNFINISHED_SUFFIX, write_text
-from replication.folder.manifest import FORMAT_VERSION, Manifest
+from replication.folder.manifest import FORMAT_VERSION, MEASUREMENT, Manifest
+from replication.folder.migrations import migrated
 from replication.progress import say
 
 MANIFEST = "manifest.json"
@@ -38,6 +39,8 @@ def sha256(path: Path) -> str:
 
 
 class RunFolder:
+    """A folder that holds one run, or is about to."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.work = path / WORK
@@ -48,14 +51,14 @@ class RunFolder:
         if not path.is_file():
             return None
         try:
-            data = json.loads(path.read_bytes())
+            data = migrated(json.loads(path.read_bytes()))
         except ValueError as error:
             raise ReplicationError(f"{path}: not valid JSON: {cause(error)}") from error
         version = data.get("format_version") if isinstance(data, dict) else None
         if version != FORMAT_VERSION:
             raise ReplicationError(
-                f"{path}: format_version is {version}, and this release reads {FORMAT_VERSION}; "
-                "if a later release wrote it, upgrade"
+                f"{path}: format_version is {version}, and this release reads "
+                f"1 to {FORMAT_VERSION}; if a later release wrote it, upgrade"
             )
         return validate(Manifest, data, path)
 
@@ -89,6 +92,11 @@ class RunFolder:
             if path.name not in (LOCK, *LITTER) and path.suffix != UNFINISHED_SUFFIX
         ]
         if manifest := self.manifest():
+            if manifest.measurement != MEASUREMENT:
+                raise ReplicationError(
+                    f"{self.path} holds a run of a release that measured differently, which "
+                    "`replication check` and `rank` still read; choose another --out"
+                )
             held = {"study": manifest.name, **manifest.study}
             for key, value in {"study": name, **settings}.items():
                 if held.get(key, value) != value:
@@ -120,7 +128,8 @@ class RunFolder:
             return wanted
         if held.identity != wanted.identity:
             differing = [key for key, hash_ in wanted.hashes.items() if held.hashes[key] != hash_]
-            differing += ["device"] * (held.device != wanted.device)
+            if held.device != wanted.device:
+                differing.append("device")
             raise self._other_run(f"not the same {', '.join(differing) or 'study'}")
         return held if held.findings is None else self.finished()
 

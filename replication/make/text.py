@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from replication.measure.device import float32_kernels
+from replication.measure.state import own_state
 
 MODEL = "openai-community/gpt2"
 TOP_K = 200
@@ -49,7 +49,7 @@ def main(study_file: Path, training_file: Path) -> None:
                 seen.add(opening)
                 yield text
 
-    with float32_kernels(torch.device("cpu")):
+    with own_state("cpu"):
         source = full_texts(seed=0)
         study = list(islice(source, FULL_TEXTS))
         cut = (tokenizer.decode(tokenizer.encode(text)[: CONTEXT_TOKENS - 4]) for text in source)

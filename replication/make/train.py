@@ -29,13 +29,17 @@ from torch import Tensor
 
 from replication.documents import Count, Document, Index, Positive, Text
 from replication.errors import ReplicationError, cause
-from replication.measure.device import Batch, choose_device, float32_kernels
+from replication.measure.activations import encode_streams
+from replication.measure.device import Budget, slices
 from replication.measure.digest import digest
 from replication.measure.inputs.contexts import cut_contexts
-from replication.measure.inputs.model import Model, centre, load_config, load_model, load_tokenizer
+from replication.measure.inputs.model import Model, centre
+from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae import Dictionary
 from replication.measure.inputs.sae_files import CONFIG, quiet_sae_lens, read_sae
 from replication.measure.inputs.sites import Site, check_sites
+from replication.measure.kernels import Kernels
+from replication.measure.state import own_state
 from replication.progress import say, track
 from replication.study.corpus import DEFAULT_FIELD, Corpus
 from replication.study.load import anchored, expanded
@@ -101,7 +105,11 @@ def train_pair(recipe: Recipe, out: Path, device_name: str | None = None) -> lis
 
     If `out` holds one of the two, from this recipe and these tokens, only the other is trained.
     """
-    out = expanded(out)
+    with own_state(device_name) as device, quiet_sae_lens():
+        return _train_pair(recipe, expanded(out), device)
+
+
+def _train_pair(recipe: Recipe, out: Path, device: torch.device) -> list[Trained]:
     missing = [role for role in ROLES if not (out / role).exists()]
     if not missing or (out.exists() and not out.is_dir()):
         raise ReplicationError(
@@ -109,11 +117,12 @@ def train_pair(recipe: Recipe, out: Path, device_name: str | None = None) -> lis
         )
     hooks = dict(zip(ROLES, (recipe.steered_hook, recipe.downstream_hook), strict=True))
     sites = {role: Site.of(hook, role) for role, hook in hooks.items()}
-    config = load_config(recipe.model)
-    check_sites(sites["steered"], sites["downstream"], config, recipe.context_tokens)
-    device, d_model = choose_device(device_name), config.get_text_config().hidden_size
+    source = ModelSource(recipe.model)
+    check_sites(sites["steered"], sites["downstream"], source.block_count)
+    source.check_context_length(recipe.context_tokens)
+    d_model = source.config.hidden_size
     _check_room_for_saes(recipe, d_model, len(missing), out, device)
-    contexts = _contexts(recipe)
+    contexts = _contexts(recipe, source.load_tokenizer())
     _check_memory(
         4 * len(missing) * contexts[:, 1:].numel() * d_model,
         torch.device("cpu"),
@@ -128,24 +137,24 @@ def train_pair(recipe: Recipe, out: Path, device_name: str | None = None) -> lis
         say(f"{out / role} is finished; going on from there.")
     held_out = math.ceil(HELD_OUT_SHARE * len(contexts)) * (recipe.context_tokens - 1)
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), quiet_sae_lens():
-        model = load_model(recipe.model, device)
-        out.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".unfinished-", dir=out) as drafts, float32_kernels(device):
-            streams = collect_streams(model, contexts, [sites[role] for role in missing])
-            for role, stream in zip(missing, streams, strict=True):
-                metadata = SAEMetadata(
-                    model_name=recipe.model,
-                    hook_name=hooks[role],
-                    prepend_bos=True,
-                    context_size=recipe.context_tokens,
-                    model_from_pretrained_kwargs={"center_writing_weights": model.can_centre},
-                    **origin,
-                )
-                sae = fit(recipe, stream[held_out:], metadata, device, f"Training the {role} SAE")
-                health = Dictionary(sae, role).survey(stream[:held_out], Batch(1024)).health
-                sae.cfg.metadata.held_out = health.model_dump(include={"l0", "variance_explained"})
-                _save(sae, Path(drafts) / role, out / role)
+    model = source.load(device, sites["downstream"].block + 1)
+    Kernels.of(device).fuse_gelus(model.module)
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".unfinished-", dir=out) as drafts:
+        streams = collect_streams(model, contexts, [sites[role] for role in missing])
+        for role, stream in zip(missing, streams, strict=True):
+            metadata = SAEMetadata(
+                model_name=recipe.model,
+                hook_name=hooks[role],
+                prepend_bos=True,
+                context_size=recipe.context_tokens,
+                model_from_pretrained_kwargs={"center_writing_weights": model.can_centre},
+                **origin,
+            )
+            sae = fit(recipe, stream[held_out:], metadata, device, f"Training the {role} SAE")
+            health = encode_streams(Dictionary(sae, role), stream[:held_out], Budget())[1]
+            sae.cfg.metadata.held_out = health.model_dump(include={"l0", "variance_explained"})
+            _save(sae, Path(drafts) / role, out / role)
     return [Trained(out / role, **_metadata(out / role)["held_out"]) for role in ROLES]
 
 
@@ -220,8 +229,7 @@ def _save(sae: SAE[Any], draft: Path, folder: Path) -> None:
     draft.rename(folder)
 
 
-def _contexts(recipe: Recipe) -> Tensor:
-    tokenizer = load_tokenizer(recipe.model)
+def _contexts(recipe: Recipe, tokenizer: Any) -> Tensor:
     available = cut_contexts(recipe.corpus, tokenizer, "packed", recipe.context_tokens, bos=True)
     contexts = list(islice(available, recipe.tokens // (recipe.context_tokens - 1)))
     if len(contexts) < FEWEST_CONTEXTS:
@@ -236,11 +244,10 @@ def collect_streams(model: Model, contexts: Tensor, sites: list[Site]) -> list[T
     """Each site's stream at every token after BOS, whose own norm would swamp the rest."""
     length = contexts.shape[1]
     kept = [torch.empty(len(contexts), length - 1, model.d_model) for _ in sites]
-    step = max(1, Batch.sized_for(model.device, model.d_model).tokens // length)
-    for start in track(range(0, len(contexts), step), "Reading the corpus"):
-        streams = model.streams(contexts[start : start + step], sites)
-        for store, stream in zip(kept, streams, strict=True):
-            store[start : start + step] = (centre(stream) if model.can_centre else stream)[:, 1:]
+    batches = slices(len(contexts), Budget.of(model.device, model.d_model).tokens // length)
+    for rows in track(list(batches), "Reading the corpus"):
+        for store, stream in zip(kept, model.streams(contexts[rows], sites), strict=True):
+            store[rows] = (centre(stream) if model.can_centre else stream)[:, 1:]
     return [store.flatten(0, 1) for store in kept]
 
 
@@ -278,7 +285,8 @@ def fit(
     trainer = _TargetedTrainer(config, sae, data_provider=iter(()))
     for step in track(range(recipe.steps), stage):
         rows = torch.randint(len(stream), (recipe.batch,))
-        output = trainer.step((stream[rows] - mean) * scale)
+        with torch.enable_grad():
+            output = trainer.step((stream[rows] - mean) * scale)
         _check_finite([output.loss], stage)
         trainer.n_training_steps += 1
         l0 = output.feature_acts.count_nonzero().item() / recipe.batch

@@ -24,7 +24,8 @@ from torch.nn.functional import normalize
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from replication.measure.inputs.contexts import take_contexts
-from replication.measure.inputs.model import centre, load_model
+from replication.measure.inputs.model import centre
+from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae_files import quiet_sae_lens
 from replication.measure.inputs.sites import Site
 from replication.study.corpus import Corpus
@@ -143,7 +144,7 @@ def build_worlds(folder: Path, seed: int = 0) -> None:
 
     corpus = Corpus(file=str(folder / "corpus.txt"), longer_than=0)
     tokens = take_contexts(corpus, tokenizer, "unpadded", CONTEXT_TOKENS, True, CONTEXTS)
-    model = load_model(str(folder / "model"), torch.device("cpu"))
+    model = ModelSource(str(folder / "model")).load(torch.device("cpu"))
     streams = model.streams(tokens, [Site.of(hook, "world") for hook in HOOKS])
     for world in WORLDS:
         _build_world(world, folder / world, *(centre(stream[:, -1]) for stream in streams))

@@ -4,32 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
 from replication.errors import ReplicationError
-from replication.measure.device import choose_device, float32_kernels
+from replication.measure.cosines import largest_cosines, largest_cosines_of_all
 from replication.measure.inputs.sae import load_dictionary
-from replication.measure.predictors import TILE_ROWS, largest_cosines
-from replication.progress import track
 from replication.report.ranking import with_links
 from replication.study.schema import NEIGHBOURS
 
 
-def rank_dictionary(
-    source: str, features: Sequence[int] | None, device_name: str | None
-) -> pd.DataFrame:
-    device = choose_device(device_name)
-    dictionary = load_dictionary(source, "the", device)
-    ids = np.arange(dictionary.d_sae)
-    if features is not None:
-        if unknown := [id_ for id_ in features if not 0 <= id_ < len(ids)]:
-            raise ReplicationError(f"no feature {unknown[0]}: {dictionary.label} has {len(ids)}")
-        ids = np.unique(features)
+def rank_dictionary(source: str, features: Sequence[int] | None, device_name) -> pd.DataFrame:
+    dictionary = load_dictionary(source, "the", torch.device("cpu"))
     decoder = dictionary.W_dec
-    with float32_kernels(device):
-        parts = [
-            largest_cosines(decoder[part], decoder, NEIGHBOURS, part).mean(1)
-            for part in track(np.split(ids, range(TILE_ROWS, len(ids), TILE_ROWS)), "Crowding")
-        ]
-    table = pd.DataFrame({"feature": ids, "crowding": np.concatenate(parts)})
+    if features is None:
+        ids, cosines = np.arange(len(decoder)), largest_cosines_of_all(decoder, NEIGHBOURS)
+    else:
+        if unknown := [id_ for id_ in features if not 0 <= id_ < len(decoder)]:
+            raise ReplicationError(
+                f"no feature {unknown[0]}: {dictionary.label} has {len(decoder)}"
+            )
+        ids = np.unique(features)
+        cosines = largest_cosines(decoder[ids], decoder, NEIGHBOURS, ids)
+    table = pd.DataFrame({"feature": ids, "crowding": cosines.mean(1)})
     ranked = table.sort_values(["crowding", "feature"], ignore_index=True)
     return with_links(ranked, dictionary.metadata.neuronpedia_id)

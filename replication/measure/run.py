@@ -1,10 +1,9 @@
 """Measure a study into its run folder, or go on from where that folder stopped."""
 
 import json
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from zipfile import BadZipFile
@@ -12,163 +11,182 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from replication.cache import Cache
 from replication.errors import ReplicationError
 from replication.files import replacing, write_text
 from replication.folder import identity, store
-from replication.folder.manifest import Findings, Manifest
+from replication.folder.manifest import BackendChoice, Manifest, RunSummary
 from replication.folder.store import RunFolder
-from replication.measure import screening, selection
-from replication.measure.device import choose_device, float32_kernels
+from replication.measure import selection
+from replication.measure.backends.choice import choose_backend
+from replication.measure.backends.interface import Backend
+from replication.measure.device import slices
 from replication.measure.digest import digest
-from replication.measure.experiment import TOP_CONTEXTS, Experiment
-from replication.measure.inputs.load import Setup, load_setup
-from replication.measure.predictors import Columns, Numbers
+from replication.measure.group import Columns, Ids, Unsteered
+from replication.measure.inputs.load import Inputs, load_inputs
+from replication.measure.pipeline import TOP_CONTEXTS, Pipeline, family_module
 from replication.progress import Stopwatch, say
 from replication.study.load import ResolvedStudy
 from replication.study.schema import Study
 
 DEFAULT_PARENT = Path("runs")
+LEADING_COLUMNS = ["feature", "crowding", "frequency", "act_mag", "collateral"]
 
 
 @contextmanager
 def open_run(
-    plan: ResolvedStudy, out: Path | None, device_name: str | None, cache: Cache | None
+    resolved: ResolvedStudy,
+    out: Path | None,
+    device: torch.device,
+    cache: Cache | None,
+    command: str,
 ) -> Iterator["Run"]:
     """Load a study and hold its folder, in which the run is finished by the time it is yielded."""
     stopwatch = Stopwatch()
-    device = choose_device(device_name)
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    say(f"Measuring {plan.name} on {where}.")
-    with torch.no_grad(), float32_kernels(device):
-        with stopwatch("loading"):
-            setup = load_setup(plan.study, device)
-            hashes = setup.hashes()
-        resolved = {"centred": setup.centred, "bos": setup.bos}
-        run_id = digest([plan.name, identity.settings(plan), resolved, hashes, device.type])
-        wanted = Manifest(
-            identity=run_id,
-            name=plan.name,
-            study=identity.recorded_study(plan, **resolved),
-            changed=list(plan.changed),
-            command=identity.command(plan, device_name, out),
-            hashes=hashes,
-            versions=identity.versions(),
-            device=device.type,
-        )
-        folder = RunFolder(out or DEFAULT_PARENT / f"{plan.name}-{run_id[:10]}")
-        folder.refuse_other_contents(plan.name, identity.settings(plan))
-        with folder.locked():
-            run = Run(plan, setup, folder, folder.claim(wanted), cache, stopwatch)
-            try:
+    say(f"Measuring {resolved.name} on {where}.")
+    with stopwatch("loading"):
+        inputs = load_inputs(resolved.study, resolved.objects, device)
+        hashes = inputs.hashes()
+    decided = {"centred": inputs.centred, "bos": inputs.bos}
+    wanted = Manifest(
+        identity=identity.of(resolved, decided | hashes | {"device": device.type}),
+        name=resolved.name,
+        study=identity.recorded_study(resolved, revision=inputs.revision, **decided),
+        changed=list(resolved.changed),
+        command=command,
+        trained_on=inputs.trained_on,
+        hashes=hashes,
+        versions=identity.versions(),
+        device=device.type,
+    )
+    folder = RunFolder(out or DEFAULT_PARENT / f"{resolved.name}-{wanted.identity[:10]}")
+    folder.refuse_other_contents(resolved.name, identity.settings(resolved))
+    with folder.locked():
+        run = Run(resolved, inputs, folder, folder.claim(wanted), cache, stopwatch)
+        try:
+            with run.clean_passes:
                 if run.manifest.findings is None:
                     run.finish()
                 else:
                     say(f"{folder.path} already holds this run.")
                 yield run
-            except (KeyboardInterrupt, OSError):
-                say(f"Stopped. The same command goes on from what {folder.path} holds.")
-                raise
-            folder.tidy()
+        except ReplicationError:
+            if run.manifest.findings is None and not any(folder.work.glob("*.npz")):
+                folder.abandon()
+            raise
+        except (KeyboardInterrupt, OSError):
+            say(f"Stopped. The same command goes on from what {folder.path} holds.")
+            raise
+        folder.tidy()
 
 
 @dataclass
 class Run:
-    plan: ResolvedStudy
-    setup: Setup
+    """A study and the folder that it is measured into. Nothing else writes data there."""
+
+    resolved: ResolvedStudy
+    inputs: Inputs
     folder: RunFolder
     manifest: Manifest
     cache: Cache | None
     stopwatch: Stopwatch
+    clean_passes: ExitStack = field(default_factory=ExitStack)
 
     @cached_property
-    def experiment(self) -> Experiment:
-        return self.experiment_on(self.setup.tokens, self.plan.study)
+    def _backend(self) -> tuple[Backend, BackendChoice]:
+        with self.stopwatch("comparing backends"):
+            return choose_backend(self.inputs, self.resolved.study)
 
-    def experiment_on(
-        self, tokens: Tensor, study: Study, panel: Tensor | None = None
-    ) -> Experiment:
-        scratch = self.folder.work
-        return Experiment(self.setup, study, tokens, self.cache, scratch, self.stopwatch, panel)
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.inputs, self._backend[0], self.cache, self.folder.work, self.stopwatch)
 
-    def measure(
-        self, experiment: Experiment, study: Study, features: Numbers, name: str
-    ) -> Columns:
+    @cached_property
+    def unsteered(self) -> Unsteered:
+        """The study's own contexts."""
+        reading = self.pipeline.read(self.inputs.tokens, self.resolved.study)
+        return self.clean_passes.enter_context(reading)
+
+    def measure(self, unsteered: Unsteered, study: Study, features: Ids, name: str) -> Columns:
         """Measure group after group, keeping each on disk and skipping those that are there."""
-        alphas = selection.choose_alphas(experiment.survey, features, study)
-        size = experiment.group_size(study)
+        alphas = selection.choose_alphas(unsteered.activations, features, study)
         parts = []
-        for start in range(0, len(features), size):
-            rows = slice(start, start + size)
+        for rows in slices(len(features), unsteered.clean.budget.features):
             key = digest([identity.versions(), study.model_dump(), features[rows].tolist()])
             path = self.folder.work / f"{name}-{key}.npz"
             part = _kept_part(path)
             if part is None:
-                last = min(start + size, len(features))
-                stage = f"Steering {name} {start + 1}-{last} of {len(features)}"
+                stage = f"Steering {name} {rows.start + 1}-{rows.stop} of {len(features)}"
                 say(f"{stage}.")
-                part = experiment.measure(study, features[rows], alphas[rows], stage)
-                _write_arrays(path, part)
+                part = self.pipeline.measure(unsteered, study, features[rows], alphas[rows], stage)
+                with replacing(path) as file:
+                    np.savez(file, **part)  # type: ignore[arg-type]
             parts.append(part)
         return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
 
     def finish(self) -> None:
-        study = self.plan.study
-        try:
-            features = selection.choose_features(self.experiment.survey.frequency, study)
-            columns = self.measure(self.experiment, study, features, "features")
-        except ReplicationError:
-            if not any(self.folder.work.glob("*.npz")):
-                self.folder.abandon()
-            raise
-        if study.measures("screening"):
-            columns |= self._screen(columns)
-        self._write(columns)
+        study = self.resolved.study
+        features = selection.choose_features(self.unsteered.activations.frequency, study)
+        columns = self.measure(self.unsteered, study, features, "features")
 
-    def _screen(self, columns: Columns) -> Columns:
-        study = self.plan.study
-        groups = screening.choose_groups(table_of(columns), study.seed)
-        cleanliness = np.full(len(groups), np.nan)
-        if groups.any():
-            # The coefficient and the panel stay those that the prediction was about.
+        def measure_fresh(picked: Ids) -> pd.DataFrame:
+            # The coefficient and the panel stay those of the table.
+            same = study
             if study.alpha == "global-p95":
-                study = self.plan.varied(alpha=shared_alpha(columns)).study
-            fresh = self.experiment_on(self.setup.fresh_tokens, study, self.experiment.panel.ids)
-            labels = self.measure(fresh, study, columns["feature"][groups != 0], "screened")
-            cleanliness[groups != 0] = screening.cleanliness(table_of(labels))
-        return {"screen": groups, "fresh_cleanliness": cleanliness}
+                same = self.resolved.varied(alpha=shared_alpha(columns)).study
+            tokens, panel = self.inputs.fresh_tokens, self.unsteered.panel.ids
+            with self.pipeline.read(tokens, same, panel) as fresh:
+                return table_of(self.measure(fresh, same, picked, "screened"))
 
-    def _write(self, columns: Columns) -> None:
-        setup, experiment, path = self.setup, self.experiment, self.folder.path
-        write_table(path / store.FEATURES, table_of(columns))
+        for name, family in study.families.items():
+            if family.whole_table:
+                columns |= family_module(name).measure_table(
+                    table_of(columns), study, measure_fresh
+                )
+        self._write_data(columns)
+        self._write_manifest(columns)
+
+    def add_tables(self, tables: dict[str, pd.DataFrame]) -> None:
+        """Write further files into a finished run, and the manifest that vouches for them."""
+        for name, table in tables.items():
+            _write_table(self.folder.path / name, table)
+        self.folder.save(self.manifest, *tables)
+
+    def _write_data(self, columns: Columns) -> None:
+        inputs, path = self.inputs, self.folder.path
+        _write_table(path / store.FEATURES, table_of(columns))
         chosen = {
-            "tokens": setup.tokens.numpy(),
+            "tokens": inputs.tokens.numpy(),
             "features": columns["feature"],
             "contexts": columns["contexts"],
-            "panel": experiment.panel.ids.cpu().numpy(),
+            "panel": self.unsteered.panel.ids.cpu().numpy(),
         }
-        if len(setup.fresh_tokens):
-            chosen["fresh_tokens"] = setup.fresh_tokens.numpy()
+        if len(inputs.fresh_tokens):
+            chosen["fresh_tokens"] = inputs.fresh_tokens.numpy()
         _write_arrays(path / store.SELECTION, chosen)
-        details = {name: columns[name] for name in ("moved", "moved_by", "top_activations")}
+        details = {name: values for name, values in columns.items() if values.ndim > 1}
+        del details["contexts"]
         _write_arrays(path / store.DETAILS, details)
         top = np.unique(columns["contexts"][:, :TOP_CONTEXTS]).tolist()
-        texts = setup.tokenizer.batch_decode(setup.tokens[top, int(setup.bos) :])
+        texts = inputs.tokenizer.batch_decode(inputs.tokens[top, int(inputs.bos) :].tolist())
         write_text(path / store.TEXTS, json.dumps(dict(zip(top, texts, strict=True)), indent=0))
 
+    def _write_manifest(self, columns: Columns) -> None:
+        inputs, unsteered = self.inputs, self.unsteered
+        eligible = selection.eligible_features(unsteered.activations.frequency, self.resolved.study)
         self.manifest.seconds = {
             stage: round(seconds, 2) for stage, seconds in self.stopwatch.seconds.items()
         }
-        self.manifest.findings = Findings(
-            saes={"steered": experiment.survey.health, "downstream": experiment.downstream_health},
-            zero_push_error=experiment.zero_push_error,
-            eligible=len(selection.eligible_features(experiment.survey.frequency, self.plan.study)),
-            padded=setup.tokens[:, -1].tolist().count(setup.tokenizer.eos_token_id),
-            panel=len(experiment.panel.ids),
+        self.manifest.findings = RunSummary(
+            saes=unsteered.health,
+            backend=self._backend[1],
+            eligible=len(eligible),
+            padded=int((inputs.tokens[:, -1] == inputs.end_of_text).sum()),
+            panel=len(unsteered.panel.ids),
             alpha=shared_alpha(columns),
-            neuronpedia_id=setup.steered.metadata.neuronpedia_id,
+            neuronpedia_id=inputs.steered.metadata.neuronpedia_id,
         )
         self.folder.save(self.manifest, store.FEATURES, store.SELECTION, store.DETAILS, store.TEXTS)
 
@@ -180,21 +198,20 @@ def shared_alpha(columns: Columns) -> float | None:
 
 def table_of(columns: Columns) -> pd.DataFrame:
     table = pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
-    leading = ["feature", "crowding", "frequency", "act_mag", "collateral"]
-    return table[leading + [name for name in table if name not in leading]]
+    return table[LEADING_COLUMNS + [name for name in table if name not in LEADING_COLUMNS]]
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
+def _write_table(path: Path, table: pd.DataFrame) -> None:
     write_text(path, table.to_csv(index=False, lineterminator="\n"))
 
 
 def _write_arrays(path: Path, arrays: Columns) -> None:
     with replacing(path) as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+        np.savez_compressed(file, **arrays)  # type: ignore[arg-type]
 
 
 def _kept_part(path: Path) -> Columns | None:
     # A zip file carries checksums, so a damaged part fails to load and is measured again.
-    with suppress(OSError, ValueError, EOFError, BadZipFile, zlib.error), path.open("rb") as file:
+    with suppress(OSError, ValueError, EOFError, BadZipFile), path.open("rb") as file:
         return dict(np.load(file))
     return None

@@ -6,21 +6,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from replication.errors import ReplicationError
-from replication.measure.inputs.sae import FIRES_ABOVE, Survey
+from replication.measure.activations import FIRES_ABOVE, FeatureActivations
 from replication.study.schema import Study
 
-Numbers = NDArray[np.int64]
+Ids = NDArray[np.int64]
 
 # Third words of a seed, so that a feature's draws are independent of one another.
 CONTEXT_DRAWS, DIRECTION_DRAWS = 1, 2
 
 
-def eligible_features(frequency: NDArray[np.float64], study: Study) -> Numbers:
+def eligible_features(frequency: NDArray[np.float64], study: Study) -> Ids:
     lowest, highest = study.eligible
     return np.flatnonzero((frequency >= lowest) & (frequency <= highest))
 
 
-def choose_features(frequency: NDArray[np.float64], study: Study) -> Numbers:
+def choose_features(frequency: NDArray[np.float64], study: Study) -> Ids:
+    """The named features, or a sample of the eligible ones, by rising id."""
     if isinstance(study.features, list):
         return np.array(study.features)
     eligible = eligible_features(frequency, study)
@@ -36,34 +37,48 @@ def choose_features(frequency: NDArray[np.float64], study: Study) -> Numbers:
     return np.sort(by_frequency[np.linspace(0, len(eligible) - 1, wanted).astype(int)])
 
 
-def most_frequent(frequency: NDArray[np.float64], count: int) -> Numbers:
+def most_frequent(frequency: NDArray[np.float64], count: int) -> Ids:
     """Ties go to the lower id."""
     return np.argsort(-frequency, kind="stable")[:count]
 
 
-def choose_contexts(activations: NDArray[np.float32], feature: int, study: Study) -> Numbers:
-    """A feature's most active contexts, then its least active, then a draw from the rest."""
+def choose_contexts(activations: NDArray[np.float32], features: Ids, study: Study) -> Ids:
+    """For each feature's row: its most active contexts, its least active, and a draw of the rest.
+
+    A shuffle breaks ties. It is keyed by the feature, so no other feature can change it.
+    """
     size = study.group_size
-    generator = np.random.default_rng([study.seed, feature, CONTEXT_DRAWS])
-    shuffled = generator.permutation(len(activations))
-    ranked = shuffled[np.argsort(-activations[shuffled], kind="stable")]
-    drawn = generator.choice(ranked[size:-size], size, replace=False)
-    return np.concatenate([ranked[:size], ranked[-size:], drawn])
+    chosen = np.empty((len(features), 3, size), dtype=np.int64)
+    for own, row, feature in zip(chosen, -activations, features.tolist(), strict=True):
+        generator = np.random.default_rng([study.seed, feature, CONTEXT_DRAWS])
+        shuffled = generator.permutation(len(row))
+        ranked = shuffled[row[shuffled].argsort(kind="stable")]
+        own[0], own[1] = ranked[:size], ranked[-size:]
+        own[2] = generator.choice(ranked[size:-size], size, replace=False)
+    return chosen.reshape(len(features), -1)
 
 
-def choose_alphas(survey: Survey, features: Numbers, study: Study) -> NDArray[np.float64]:
+def choose_alphas(
+    activations: FeatureActivations, features: Ids, study: Study
+) -> NDArray[np.float64]:
+    """Each feature's coefficient.
+
+    The paper's rule, global-p95, is the median over the features of max(1, the 95th percentile of
+    activation), zeros included. feature-p95 is each feature's own 95th percentile where it fires.
+    """
     if not isinstance(study.alpha, str):
         return np.full(len(features), study.alpha)
-    rows = (survey.of(np.array([feature]))[0] for feature in features)
+    rows = (activations.of(np.array([feature]))[0] for feature in features)
     if study.alpha == "global-p95":
         return np.full(len(features), np.median([max(1.0, np.quantile(row, 0.95)) for row in rows]))
-    if not survey.frequency[features].all():
-        silent = features[survey.frequency[features] == 0][0]
+    if not activations.frequency[features].all():
+        silent = features[activations.frequency[features] == 0][0]
         raise ReplicationError(f"alpha: feature {silent} never fires, so it has no percentile")
     return np.array([np.quantile(row[abs(row) > FIRES_ABOVE], 0.95) for row in rows], dtype=float)
 
 
-def choose_directions(decoder: Tensor, features: Numbers, study: Study) -> Tensor:
+def choose_directions(decoder: Tensor, features: Ids, study: Study) -> Tensor:
+    """The decoder rows or, as a placebo, seeded random directions of the same norms."""
     rows = decoder[features]
     if study.directions == "decoder":
         return rows

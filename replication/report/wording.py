@@ -127,5 +127,5 @@ def health_rows(evidence: Evidence) -> list[tuple[str, str]]:
         ),
         ("eligible features", f"{findings.eligible}{beside('eligible')}"),
         ("contexts that end in end-of-text", f"{findings.padded}{beside('padded')}"),
-        ("push of zero", f"relative error {findings.zero_push_error:.1e}"),
+        ("backend", findings.backend.name),
     ]

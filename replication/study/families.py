@@ -15,20 +15,21 @@ class Family:
     needs: tuple[str, ...] = ()
     """The families whose columns they are made from."""
     whole_table: bool = False
-    """Whether they are measured once all features are, and not group by group."""
+    """Whether they come from the finished table and fresh contexts, and not group by group."""
+    stage: str = "predictors"
+    """Under what name a run records their time."""
 
 
 FAMILIES = {
     "crowding": Family(always=True),
     "frequency": Family(always=True),
-    "collateral": Family(always=True),
-    "direct_path": Family(always=True),
-    "scatter": Family(always=True),
+    "collateral": Family(always=True, stage="steering"),
+    "scatter": Family(always=True, stage="scatter model"),
     "geometry": Family(),
     "activation": Family(),
     "coactivation": Family(),
     "logit": Family(reads_logits=True),
-    "labels": Family(reads_logits=True),
+    "labels": Family(reads_logits=True, stage="labels"),
     "screening": Family(needs=("geometry", "labels"), whole_table=True),
 }
 OPTIONAL = tuple(name for name, family in FAMILIES.items() if not family.always)

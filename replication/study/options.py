@@ -23,7 +23,7 @@ class Option:
 
 def _declared_options() -> dict[str, Option]:
     options = {}
-    for key, field in (Study.model_fields | Corpus.model_fields).items():
+    for key, field in [*Study.model_fields.items(), *Corpus.model_fields.items()]:
         for marker in field.metadata:
             if isinstance(marker, Flag):
                 options[key] = Option(marker.metavar, marker.help or str(field.description))

@@ -141,5 +141,6 @@ class Study(Document):
     def reads_logits(self) -> bool:
         return any(family.reads_logits for family in self.families.values())
 
-    def measures(self, family: str) -> bool:
-        return family in self.families
+    @property
+    def needs_fresh_contexts(self) -> bool:
+        return any(family.whole_table for family in self.families.values())

@@ -11,11 +11,11 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-# Small groups, so that there are many moments between the first one and the last.
+# Small groups and windows, so that there are many moments between the first one and the last.
 PROGRAM = """
 from replication import cli
-from replication.measure import experiment
-experiment.GROUP_FLOATS = 10 * 48 * 48
+from replication.measure.device import Budget
+Budget.of = lambda *_: Budget(features=10, resident_floats=1)
 cli.main()
 """
 
@@ -54,7 +54,7 @@ def unbroken(tmp_path_factory):
 @pytest.mark.parametrize(
     ("stop", "once_there_is"),
     [
-        (signal.SIGKILL, "cache/*/*/1.prefix.safetensors"),
+        (signal.SIGKILL, "cache/*/*/1.records"),
         (signal.SIGKILL, "run/.work/*.npz"),
         (signal.SIGINT, "run/.work/*.npz"),
         (signal.SIGKILL, "run/features.csv"),
@@ -82,7 +82,7 @@ def test_a_run_whose_writes_fail_resumes_to_the_same_table(cache_is_warm, unbrok
         finish(start(tmp_path, "other", "--features", "1"))
     status, errors = finish(start(tmp_path, preexec_fn=fill_the_disk))
     assert status == 2
-    assert ("features.csv" if cache_is_warm else ".safetensors") + ": File too large" in errors
+    assert ("features.csv" if cache_is_warm else ".records") + ": File too large" in errors
     assert table_of(start(tmp_path), tmp_path / "run") == unbroken
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import replication
-from replication.measure import experiment
+from replication.measure.device import Budget
+from replication.measure.pipeline import Pipeline
 from tests.builders import SYNTHETIC
 from tests.tables import estimates
 
@@ -31,7 +32,7 @@ def test_a_run_folder_holds_what_is_promised(copy):
     assert list(table)[:5] == ["feature", "crowding", "frequency", "act_mag", "collateral"]
     assert chosen["features"].tolist() == table["feature"].tolist()
     assert (chosen["tokens"].shape, chosen["contexts"].shape) == ((1024, 8), (300, 48))
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert manifest["hashes"].keys() == {"model", "steered", "downstream", "tokens"}
     assert {"clean pass", "steering"} <= manifest["seconds"].keys()
     assert manifest["study"]["model"] == "fixtures/synthetic/model"
@@ -97,17 +98,17 @@ def test_a_folder_of_other_files_is_left_alone(cli, tmp_path):
 
 
 def test_an_interrupted_run_is_refused_by_check_and_resumes_where_it_stopped(cli, monkeypatch):
-    monkeypatch.setattr(experiment, "GROUP_FLOATS", 2 * 48 * 48)
+    monkeypatch.setattr(Budget, "of", lambda *_: Budget(features=2))
     cli(*SMALL, "--out", "unbroken")
-    measure, groups = experiment.Experiment.measure, []
+    measure, groups = Pipeline.measure, []
 
-    def interrupted_once(self, study, features, *rest):
+    def interrupted_once(self, unsteered, study, features, *rest):
         groups.append(features[0])
         if len(groups) == 3:
             raise KeyboardInterrupt
-        return measure(self, study, features, *rest)
+        return measure(self, unsteered, study, features, *rest)
 
-    monkeypatch.setattr(experiment.Experiment, "measure", interrupted_once)
+    monkeypatch.setattr(Pipeline, "measure", interrupted_once)
     assert cli(*SMALL, "--out", "run").status == 130
     assert "unfinished run; resume it with: replication run" in cli("check", "run").refusal()
     min(Path("run/.work").glob("*.npz")).write_bytes(b"damaged")
@@ -135,7 +136,7 @@ def test_line_ends_that_git_rewrote_are_no_alteration(copy, cli):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"format_version": 2}', "upgrade"),
+        ('{"format_version": 3}', "upgrade"),
         ("{", "not valid JSON"),
         ('{"format_version": 1}', "identity"),
     ],
@@ -143,6 +144,14 @@ def test_line_ends_that_git_rewrote_are_no_alteration(copy, cli):
 def test_a_manifest_that_cannot_be_read_is_named(text, cause, copy, cli):
     (copy / "manifest.json").write_text(text)
     assert cause in cli("check", copy).refusal()
+
+
+def test_a_folder_of_an_earlier_measurement_is_neither_reused_nor_overwritten(cli, tmp_path):
+    old = shutil.copytree(FORMAT_1, tmp_path / "old")
+    before = contents(old)
+    message = cli("run", "synthetic-causal", "--features", 100, "--out", old).refusal()
+    assert "a release that measured differently" in message
+    assert contents(old) == before
 
 
 def test_a_run_folder_of_format_1_opens_whole(tmp_path):

@@ -1,10 +1,37 @@
+import itertools
+
+import pandas as pd
 import pytest
-import torch
+
+import replication
+from tests.builders import save_study
+
+
+@pytest.fixture(scope="session")
+def tiny_study(tmp_path_factory):
+    """A tiny GPT-2 study. Do not change its files."""
+    return save_study(tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture
-def tf32_allowed():
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    yield
-    torch.backends.cuda.matmul.fp32_precision = before
+def measure(tmp_path, monkeypatch):
+    """Measures a study into a new folder, with no reports. `attrs` holds it and its manifest."""
+    monkeypatch.setattr("replication.api.save_reports", lambda *_: None)
+    numbers = itertools.count()
+
+    def run(study=None, **options):
+        out = tmp_path / f"run{next(numbers)}"
+        manifest = replication.run(study, out=out, **options).evidence.manifest
+        table = pd.read_csv(out / "features.csv")
+        table.attrs = {"manifest": manifest, "folder": out}
+        return table
+
+    return run
+
+
+def assert_same_table(found, expected):
+    """Up to rounding, which can move a count in one or two of a feature's contexts."""
+    counts = [name for name in expected if name.startswith(("collateral", "direct_path"))]
+    pd.testing.assert_frame_equal(found[counts], expected[counts], atol=0.07)
+    rest = (table.drop(columns=counts) for table in (found, expected))
+    pd.testing.assert_frame_equal(*rest, rtol=1e-3, atol=1e-5)

@@ -6,20 +6,21 @@ from safetensors.torch import load_file, save_file
 
 import replication
 from replication.cache import Cache
-from replication.measure.engine import Engine
+from replication.measure.backends.replay import Replay
 from tests.builders import save_study
 
 
 @pytest.fixture
 def measure(tmp_path, empty_cache, monkeypatch):
     """Runs a tiny study into a new folder; returns its table and the contexts passed."""
-    study, record, passed = save_study(tmp_path), Engine.record, []
+    study, record, passed = save_study(tmp_path), Replay.record, []
 
     def counted(self, tokens):
-        passed.append(len(tokens))
+        if len(tokens) > 2:  # Two are for comparing the backends.
+            passed.append(len(tokens))
         return record(self, tokens)
 
-    monkeypatch.setattr(Engine, "record", counted)
+    monkeypatch.setattr(Replay, "record", counted)
     monkeypatch.setattr("replication.api.save_reports", lambda *_: None)
 
     def run(**options):
@@ -53,7 +54,7 @@ def test_other_weights_or_text_under_the_same_name_are_passed_anew(measure, tmp_
 def test_a_damaged_entry_is_recomputed_and_never_used(measure, empty_cache):
     table, _ = measure()
     (entry,) = empty_cache.iterdir()
-    first, second = entry / "0.prefix.safetensors", entry / "1.prefix.safetensors"
+    first, second = entry / "0.records", entry / "1.records"
     whole = first.read_bytes()
     for damaged in (whole[:-5000] + bytes(5000), whole[:1000], b"", second.read_bytes()):
         first.write_bytes(damaged)
@@ -87,6 +88,16 @@ def test_the_command_shows_and_clears_the_cache_and_nothing_else(measure, cli, e
     assert len(cli("cache").out.splitlines()) == 2
     assert cli("cache", "--clear").out == f"{empty_cache}: 0.00 GB of at most 10 GB\n"
     assert (empty_cache.parent / "mine.txt").exists()
+
+
+def test_a_cache_that_cannot_be_written_is_named_with_the_way_out(cli, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # Unlike a read-only folder, this stops root too.
+    monkeypatch.setenv("REPLICATION_CACHE_DIR", str(tmp_path / "file"))
+    command = ("run", "synthetic-null", "--features", 3, "--out", "run")
+    assert (
+        "cannot be written: Not a directory; set REPLICATION_CACHE_DIR" in cli(*command).refusal()
+    )
+    assert cli(*command, "--no-cache").status == 0
 
 
 def test_a_bad_cap_is_refused(cli, monkeypatch):

@@ -1,83 +1,125 @@
+"""Budgets, batches and devices. A budget may change the time, and never the table."""
+
+from types import SimpleNamespace
+
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM
 
-import replication
-from replication.measure import device, steering
-from replication.measure.engine import Engine
-from replication.measure.inputs.model import load_model
-from tests.builders import save_model, save_study
+from replication.measure.backends import batches
+from replication.measure.backends.replay import Replay
+from replication.measure.device import MOST_GPU_TOKENS, Budget
+from tests.builders import save_study
+from tests.measure.conftest import assert_same_table
+from tests.pretend_gpu import pretend_gpu
 
-CPU = torch.device("cpu")
+GIGABYTE = 10**9
+EVERYTHING = {"measure": "all", "features": 20, "contexts": 140, "fresh_contexts": 48}
 
 
-@given(st.lists(st.integers(0, 12), min_size=1, max_size=400), st.integers(1, 300))
-def test_batches_hold_each_pair_once_in_rows_of_one_context(contexts, tokens):
-    contexts = np.array(contexts)
-    grids = list(steering._batches(np.arange(len(contexts)), contexts, tokens))
-    assert sorted(pair for grid in grids for pair in grid[grid >= 0]) == list(range(len(contexts)))
-    assert all(grid.size <= tokens for grid in grids)
+def costs(per_vector=1, per_context=0):
+    return SimpleNamespace(tokens_per_vector=per_vector, tokens_per_context=per_context)
+
+
+@given(
+    st.lists(st.integers(0, 5), min_size=1, max_size=400), st.integers(1, 300), st.integers(1, 9)
+)
+def test_batches_hold_each_pair_once_in_rows_of_one_context(contexts, tokens, per_vector):
+    contexts, pairs = np.array(contexts), np.arange(len(contexts))
+    grids = list(batches.pack(pairs, contexts, costs(per_vector, 3), Budget(tokens)))
+    assert sorted(pair for grid in grids for pair in grid[grid >= 0]) == pairs.tolist()
+    assert all(grid.size == 1 or grid.size * per_vector <= tokens for grid in grids)
+    assert all(grid.shape[1] <= batches.MOST_VECTORS_IN_A_ROW for grid in grids)
     assert all(len(set(contexts[row[row >= 0]])) == 1 for grid in grids for row in grid)
 
 
+@pytest.mark.parametrize("free_gigabytes", [14, 78])
+def test_a_gpu_steers_7500_gpt2_features_in_few_full_calls(free_gigabytes):
+    budget = Budget.of_gpu(free_gigabytes * GIGABYTE, 768)
+    generator = np.random.default_rng(0)
+    popularity = generator.lognormal(sigma=0.5, size=2048)
+    contexts = generator.choice(2048, 7500 * 48, p=popularity / popularity.sum())
+    grids = list(batches.pack(np.arange(len(contexts)), contexts, costs(1, 48 // 8), budget))
+    assert budget.features >= 7500
+    assert budget.resident_floats > 2048 * (2 * 2 * 47 * 768 + 3 * 768 + 24_576 + 2 * 2048)
+    assert len(grids) <= 60
+    assert len(contexts) > 0.9 * sum(grid.size for grid in grids)
+
+
+def test_a_gpu_batch_follows_free_memory():
+    sizes = [Budget.of_gpu(free, 1024).tokens for free in (2**29, 2**30, 2**40)]
+    assert sizes == [512, 1024, MOST_GPU_TOKENS]
+
+
 def test_running_out_of_memory_halves_the_batch_and_gives_the_same_table(
-    tmp_path, monkeypatch, capsys
+    tiny_study, measure, monkeypatch, capsys
 ):
-    study = save_study(tmp_path)
-    expected = replication.measure_features(study, out=tmp_path / "roomy", cache=False)
-    record, replay = Engine.record, Engine.replay
+    expected = measure(tiny_study, cache=False)
 
     def limited(method, size, limit):
-        def call(*arguments):
+        def call(*arguments, **keywords):
             if size(*arguments) > limit:
                 raise torch.OutOfMemoryError
-            return method(*arguments)
+            return method(*arguments, **keywords)
 
         return call
 
-    monkeypatch.setattr(Engine, "record", limited(record, lambda _, tokens: tokens.numel(), 300))
-    monkeypatch.setattr(Engine, "replay", limited(replay, lambda *a: a[3][..., 0].numel(), 40))
-    found = replication.measure_features(study, out=tmp_path / "tight", cache=False)
-    assert "batches of 32 tokens" in capsys.readouterr().err
-    pd.testing.assert_frame_equal(found, expected, atol=0.07)
+    monkeypatch.setattr(Replay, "record", limited(Replay.record, lambda _, t: t.numel(), 400))
+    monkeypatch.setattr(Replay, "steer", limited(Replay.steer, lambda *a: a[3].numel() / 32, 96))
+    assert_same_table(measure(tiny_study, cache=False), expected)
+    assert "batches of 96 tokens" in capsys.readouterr().err
 
 
-def test_a_gpu_batch_follows_free_memory(monkeypatch):
-    sizes = []
-    for free in (2**28, 2**29, 2**40):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**40))
-        sizes.append(device.Batch.sized_for(torch.device("cuda"), 1024).tokens)
-    assert sizes == [512, 1024, device.MOST_GPU_TOKENS]
+def test_a_clean_pass_that_spills_to_disk_gives_the_same_table(tiny_study, measure, monkeypatch):
+    expected = measure(tiny_study, cache=False, **EVERYTHING)
+    monkeypatch.setattr(Budget, "of", lambda *_: Budget(64, resident_floats=1, features=7))
+    spilled = measure(tiny_study, cache=False, **EVERYTHING)
+    assert_same_table(spilled, expected)
+    assert not (spilled.attrs["folder"] / ".work").exists()
 
 
-@pytest.mark.parametrize("rows", [0, 1, 70])
-def test_the_fast_kernels_are_as_exact_as_float32(rows):
-    generator = torch.Generator().manual_seed(0)
-    wide, weight, bias = (
-        torch.randn(s, generator=generator) for s in [(rows, 1024), (512, 512), (512,)]
+@pytest.mark.parametrize(
+    ("model", "sae", "hook", "free_bytes"),
+    [
+        ("gpt2", "standard", "pre", GIGABYTE),
+        pytest.param("gpt2", "gated", "pre", 10**6, marks=pytest.mark.slow),
+        pytest.param("gemma2", "topk", "mid", 10**6, marks=pytest.mark.slow),
+        pytest.param("bloom", "jumprelu", "post", 10**6, marks=pytest.mark.slow),
+    ],
+)
+def test_no_step_mixes_devices(model, sae, hook, free_bytes, measure, tmp_path):
+    study = save_study(tmp_path, model, sae, (f"0.hook_resid_{hook}", f"2.hook_resid_{hook}"))
+    expected = measure(study, **EVERYTHING)
+    with pretend_gpu(free_bytes):
+        found = measure(study, device="cuda", **EVERYTHING)
+    assert found.attrs["manifest"].device == "cuda"
+    assert found.attrs["manifest"].findings.backend.name == (
+        "plain" if model == "bloom" else "replay"
     )
-    inputs = wide[:, ::2]
-    with device.float32_kernels(CPU):
-        found = [inputs @ weight.T + bias, torch.nn.functional.linear(inputs, weight, bias)]
-        found.append(torch.addmm(bias, inputs, weight.T.contiguous()))
-    for product in found:
-        exact = inputs.double() @ weight.double().T + bias
-        torch.testing.assert_close(product.double(), exact, atol=2e-4, rtol=0)
+    assert_same_table(found, expected)
 
 
-@pytest.mark.usefixtures("tf32_allowed")
-def test_tf32_is_off_inside_and_the_callers_choice_outside():
-    with device.float32_kernels(CPU):
-        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+def test_a_gpu_gets_the_clean_pass_once_and_sends_nothing_back_between_calls(
+    tiny_study, measure, monkeypatch, empty_cache
+):
+    steer = Replay.steer
 
+    def logged(self, records, contexts, vectors, to_end):
+        if len(records) == 160:
+            events.append(("call", vectors[..., 0].numel()))
+        return steer(self, records, contexts, vectors, to_end)
 
-def test_a_model_stored_in_bfloat16_runs_in_float32(tmp_path):
-    save_model(tmp_path, "llama")
-    AutoModelForCausalLM.from_pretrained(tmp_path).bfloat16().save_pretrained(tmp_path)
-    dtypes = {weight.dtype for weight in load_model(str(tmp_path), CPU).bridge.parameters()}
-    assert dtypes == {torch.float32}
+    monkeypatch.setattr(Replay, "steer", logged)
+    monkeypatch.setattr(Budget, "of", lambda *_: Budget(512, features=8192))
+    for is_cached in (False, True):
+        with pretend_gpu(GIGABYTE) as events:
+            measure(tiny_study, device="cuda", features="all")
+        calls = [number for number, (what, _) in enumerate(events) if what == "call"]
+        assert len(calls) > 5
+        assert calls == list(range(calls[0], calls[-1] + 1))
+        shards = sorted(path.stat().st_size - 16 for path in empty_cache.glob("*/*.records"))
+        moved = sorted((size, what) for what, size in events if size in shards)
+        # A first run's copies to the cache are not the main thread's.
+        assert moved == ([(size, "upload") for size in shards] if is_cached else [])

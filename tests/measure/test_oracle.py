@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from torch.nn.functional import cosine_similarity
 
 import replication
 from replication.measure.inputs.sae import load_dictionary
 from tests.builders import save_study
-from tests.oracle import Oracle, count_range
+from tests.measure.test_state import precision
+from tests.oracle import Oracle, assert_rows_match
 
 PRE = ("1.hook_resid_pre", "3.hook_resid_pre")
 TO_THE_END = ("0.hook_resid_post", "3.hook_resid_post")
@@ -19,30 +19,6 @@ MID = ("0.hook_resid_mid", "2.hook_resid_mid")
 def oracle_of(model, steered, downstream, processed=True):
     saes = (load_dictionary(str(sae), "", torch.device("cpu")).sae for sae in (steered, downstream))
     return Oracle(model, *saes, processed)
-
-
-def assert_rows_match(oracle, table, folder, alpha=1.0, rounding=1e-4):
-    """Recompute each row from `selection.npz` alone."""
-    chosen = np.load(folder / "selection.npz")
-    assert table["collateral"].max() > 1
-    for row in table.itertuples():
-        tokens = chosen["tokens"][chosen["contexts"][row.Index]]
-        changes, clean, steered = oracle.steer(tokens, row.feature, chosen["panel"], alpha)
-        least, most = count_range(changes, rounding=rounding)
-        assert least - 1e-9 <= row.collateral <= most + 1e-9
-        if "effect" in table:
-            change = (steered - clean).double()
-            cosines = cosine_similarity(change, change.mean(0, keepdim=True))
-            before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
-            expected = {
-                "effect": change.norm(dim=1).mean(),
-                "stability": cosines.mean(),
-                "stability_abs": cosines.abs().mean(),
-                "kl": (before.exp() * (before - after)).sum(1).mean(),
-                "collateral_per_effect": row.collateral / change.norm(dim=1).mean(),
-            }
-            for name, value in expected.items():
-                assert getattr(row, name) == pytest.approx(value.item(), rel=20 * rounding), name
 
 
 @pytest.mark.parametrize(
@@ -112,10 +88,11 @@ def test_the_direct_path_is_the_measurement_when_the_blocks_between_do_nothing(t
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_cuda_gives_the_oracles_counts_even_if_the_caller_allows_tf32(tmp_path, tf32_allowed):
+def test_cuda_gives_the_oracles_counts_even_if_the_caller_allows_tf32(tmp_path):
     study = save_study(tmp_path)
-    table = replication.measure_features(
-        study, out=tmp_path / "run", device="cuda", measure="labels"
-    )
+    with precision("high"):
+        table = replication.measure_features(
+            study, out=tmp_path / "run", device="cuda", measure="labels"
+        )
     oracle = oracle_of(tmp_path / "model", tmp_path / "steered", tmp_path / "downstream")
     assert_rows_match(oracle, table, tmp_path / "run")

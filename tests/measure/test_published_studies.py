@@ -12,16 +12,16 @@ import numpy as np
 import pytest
 import torch
 from huggingface_hub.errors import GatedRepoError
-from sae_lens.loading import pretrained_sae_loaders
 
 import replication
 from replication import bundled
-from replication.measure.inputs import model
+from replication.measure.inputs import model_files
 from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
 from tests import stand_ins
 from tests.builders import hub_snapshot
-from tests.measure.test_oracle import assert_rows_match, oracle_of
+from tests.measure.test_oracle import oracle_of
+from tests.oracle import assert_rows_match
 from tests.tables import verdicts
 
 RELEASE = "jbloom/GPT2-Small-SAEs-Reformatted"
@@ -126,21 +126,9 @@ def test_a_gated_model_says_what_to_do(monkeypatch):
     def refuse(*_, **__):
         raise OSError("cannot access") from GatedRepoError.__new__(GatedRepoError)
 
-    monkeypatch.setattr(model.AutoConfig, "from_pretrained", refuse)
+    monkeypatch.setattr(model_files.AutoConfig, "from_pretrained", refuse)
     with pytest.raises(replication.ReplicationError, match=r"gemma-2-2b' is gated.*hf auth login"):
-        model.load_config("google/gemma-2-2b")
-
-
-def test_a_release_of_pickles_is_refused(tmp_path, monkeypatch):
-    torch.save({}, tmp_path / "weights.pt")
-    monkeypatch.setattr(
-        pretrained_sae_loaders, "hf_hub_download", lambda *_, **__: tmp_path / "weights.pt"
-    )
-    monkeypatch.setattr(
-        pretrained_sae_loaders, "get_connor_rob_hook_z_config_from_hf", lambda *_, **__: {}
-    )
-    with pytest.raises(replication.ReplicationError, match="stored as a pickle"):
-        load_dictionary("gpt2-small-hook-z-kk:blocks.0.hook_z", "steered", torch.device("cpu"))
+        model_files.ModelSource("google/gemma-2-2b")
 
 
 @pytest.mark.slow

@@ -7,10 +7,11 @@ import torch
 import replication
 from replication import bundled
 from replication.measure.inputs.contexts import cut_contexts
-from replication.measure.inputs.model import load_tokenizer
+from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
-from tests.measure.test_oracle import assert_rows_match, oracle_of
+from tests.measure.test_oracle import oracle_of
+from tests.oracle import assert_rows_match
 from tests.tables import HEADLINE, verdicts
 from tests.worlds import pin
 
@@ -42,7 +43,7 @@ def test_the_shipped_pair_is_of_the_published_family(run_of):
 
 
 def test_the_shipped_text_has_full_and_short_texts():
-    tokenizer = load_tokenizer(MINI.model)
+    tokenizer = ModelSource(MINI.model).load_tokenizer()
     cuts = {
         cut: list(cut_contexts(MINI.corpus, tokenizer, cut, 48, True))
         for cut in ("unpadded", "padded")

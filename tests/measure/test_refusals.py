@@ -1,13 +1,13 @@
 """Bad input to `replication run`: one line, status 2, and nothing that looks like a result."""
 
+import re
 import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from replication.measure.engine import Engine
-from tests.builders import SYNTHETIC, altered_sae, fitted_sae, save_model, save_study
+from tests.builders import SYNTHETIC, altered_sae, fitted_sae
 
 STEERED, DOWNSTREAM = SYNTHETIC / "null" / "steered", SYNTHETIC / "null" / "downstream"
 
@@ -51,6 +51,9 @@ def scaled_decoder(tmp_path, factor):
         (("--seed", -1), "seed"),
         (("--measure", "label"), "'labels'"),
         (("--device", "cuda:99"), "no 'cuda:99'"),
+        (("--revision", "step1"), "only a model that is named on the Hub"),
+        (("--threshold", 0), "threshold"),
+        (("--context-tokens", 65), "reads at most 64 tokens"),
         (("--no-centred",), "contradicts the setting 'centred'"),
     ],
 )
@@ -68,6 +71,7 @@ def test_an_unknown_study_gets_the_nearest_name(refusal):
         ({"hook_name": "blocks.3.hook_mlp_out"}, {}, "not on the residual stream"),
         ({"hook_name": None}, {}, "not on the residual stream"),
         ({"hook_name": "blocks.4.hook_resid_post"}, {}, "beyond the model's 4 blocks"),
+        ({"prepend_bos": False}, {}, "the SAEs disagree on BOS"),
         ({"model_from_pretrained_kwargs": None}, {}, "--centred"),
         ({"model_from_pretrained_kwargs": {}}, {}, "contradicts the other SAE"),
         ({}, {"normalize_activations": "expected_average_only_in"}, "scale is not stored"),
@@ -99,19 +103,6 @@ def test_a_poor_sae_is_flagged_in_every_report(cli, tmp_path):
     assert all("The downstream SAE explains only" in text for text in [outcome.out, *pages])
 
 
-def test_an_engine_whose_queries_see_each_other_gives_no_verdicts(
-    refusal, monkeypatch, empty_cache
-):
-    correct = Engine._for_final_token
-
-    def unmasked(self, name, value, queries):
-        found = correct(self, name, value, queries)
-        return found * 0 if name == "attention_mask" else found
-
-    monkeypatch.setattr(Engine, "_for_final_token", unmasked)
-    assert "a push of zero misses the clean stream" in refusal()
-
-
 @pytest.mark.parametrize("removed", ["tokenizer*", "model.safetensors"])
 def test_a_model_folder_needs_a_tokenizer_and_safetensors(removed, refusal, tmp_path):
     folder = shutil.copytree(SYNTHETIC / "model", tmp_path / "model")
@@ -121,16 +112,10 @@ def test_a_model_folder_needs_a_tokenizer_and_safetensors(removed, refusal, tmp_
     assert removed.rstrip("*") in refusal("--model", folder)
 
 
-def test_an_architecture_that_cannot_be_replayed_is_refused(refusal, tmp_path):
-    study = save_study(tmp_path)
-    save_model(tmp_path / "model", "bloom")
-    assert "BloomForCausalLM is not supported" in refusal(study=study)
-
-
 def test_a_clean_pass_that_would_fill_the_disk_is_refused(refusal, monkeypatch, empty_cache):
     nearly_full = shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
-    assert "free some space" in refusal()
+    assert re.search(r"needs [1-9][\d.]* MB .* room for 1.0 kB; free some space", refusal())
 
 
 def test_a_refused_run_leaves_its_folder_free(refusal, cli):

@@ -4,7 +4,7 @@ import torch
 from scipy import sparse
 
 from replication.measure import selection
-from replication.measure.inputs.sae import Survey
+from replication.measure.activations import FeatureActivations
 from replication.study.load import resolve_study
 
 FREQUENCY = np.array([0.001, 0.002, 0.5, 0.6, 0.1, 0.1, 0.3])
@@ -29,7 +29,7 @@ def test_an_even_sample_steps_down_the_frequencies_with_ties_by_id():
 
 
 def test_contexts_are_the_most_active_the_least_active_and_distinct_others():
-    chosen = selection.choose_contexts(np.arange(100, dtype=np.float32), 3, study())
+    chosen = selection.choose_contexts(np.arange(100.0)[None], np.array([3]), study())[0]
     assert chosen[:16].tolist() == list(range(99, 83, -1))
     assert set(chosen[16:32]) == set(range(16))
     assert len(set(chosen)) == 48
@@ -40,7 +40,9 @@ def test_ties_are_broken_at_random_by_seed_and_feature():
     activations[[5, 900]] = 1, 2
 
     def chosen(feature, seed):
-        return selection.choose_contexts(activations, feature, study(seed=seed)).tolist()
+        return selection.choose_contexts(activations[None], np.array([feature]), study(seed=seed))[
+            0
+        ].tolist()
 
     assert chosen(1, 0)[:2] == [900, 5]
     assert chosen(1, 0) == chosen(1, 0)
@@ -49,14 +51,20 @@ def test_ties_are_broken_at_random_by_seed_and_feature():
 
 
 @pytest.mark.parametrize(
-    ("rule", "expected"), [("global-p95", [1, 1, 1]), ("feature-p95", [7.8, 3, 9])]
+    ("rule", "features", "expected"),
+    [
+        ("global-p95", [0, 1, 2], 1),
+        ("global-p95", [2, 3, 4], 9),
+        ("global-p95", [0, 3], (1 + 94.05) / 2),
+        ("feature-p95", [0, 1, 2], [7.8, 3, 9]),
+    ],
 )
-def test_the_papers_rule_counts_zeros_and_a_features_own_does_not(rule, expected):
-    activations = np.zeros((100, 3), np.float32)
-    activations[:2, 0], activations[0, 1], activations[:50, 2] = (4, 8), 3, 9
-    survey = Survey(sparse.csc_array(activations), (activations > 0).mean(0), None)
-    alphas = selection.choose_alphas(survey, np.arange(3), study(alpha=rule))
-    assert alphas.tolist() == pytest.approx(expected)
+def test_the_papers_rule_counts_zeros_and_a_features_own_does_not(rule, features, expected):
+    values = np.zeros((100, 5), np.float32)
+    values[:2, 0], values[0, 1], values[:50, 2], values[:, 3] = (4, 8), 3, 9, range(100)
+    activations = FeatureActivations(sparse.csc_array(values))
+    alphas = selection.choose_alphas(activations, np.array(features), study(alpha=rule))
+    assert alphas == pytest.approx(np.broadcast_to(expected, len(features)))
 
 
 def test_a_placebo_has_its_features_norm_and_not_its_direction():

@@ -1,5 +1,6 @@
 """Load what a study names, and refuse parts that do not belong together. Cheap checks go first."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,29 +13,35 @@ from replication.measure.digest import digest
 from replication.measure.health import check_known_values
 from replication.measure.inputs.contexts import take_contexts
 from replication.measure.inputs.corpus import read_texts
-from replication.measure.inputs.model import (
-    Model,
-    load_config,
-    load_model,
-    load_tokenizer,
-    official_name,
-)
+from replication.measure.inputs.model import Model
+from replication.measure.inputs.model_files import ModelSource, official_name
 from replication.measure.inputs.sae import Dictionary, load_dictionary
+from replication.measure.inputs.sae_files import recorded_revision
 from replication.measure.inputs.sites import check_sites
 from replication.study.schema import Study
 
 
 @dataclass(frozen=True)
-class Setup:
+class Inputs:
+    """A study's model, SAEs and contexts, with the settings that the SAEs decided."""
+
     model: Model
     tokenizer: Any
     steered: Dictionary
     downstream: Dictionary
     centred: bool
     bos: bool
+    revision: str | None
+    trained_on: str | None
+    """The model of the SAEs, if the study carries them over to another."""
     tokens: Tensor
     fresh_tokens: Tensor
     """The contexts that follow `tokens` in the corpus, if the study screens."""
+
+    @property
+    def end_of_text(self) -> int:
+        token: int | None = self.tokenizer.eos_token_id
+        return -1 if token is None else token
 
     def hashes(self) -> dict[str, str]:
         return {
@@ -45,36 +52,50 @@ class Setup:
         }
 
 
-def load_setup(study: Study, device: torch.device) -> Setup:
-    steered, downstream = _fetch(study, device)
+def load_inputs(study: Study, given: Mapping[str, object], device: torch.device) -> Inputs:
+    """`given` holds what the caller has already loaded, by the study's key, and `tokenizer`."""
+    saes = steered, downstream = _load_saes(study, given, device)
     check_known_values(steered, study.known)
-    config = load_config(study.model)
-    check_sites(steered.site, downstream.site, config, study.context_tokens)
-    for dictionary in (steered, downstream):
-        _check_model(dictionary, study.model, config.get_text_config().hidden_size)
+    is_on_hub = "model" not in given and not Path(study.model).is_dir()
+    if study.revision and not is_on_hub:
+        raise ReplicationError("revision: only a model that is named on the Hub has revisions")
+    revision = (study.revision or _recorded_revision(saes, study.model)) if is_on_hub else None
+    source = ModelSource(study.model, revision, given.get("model"))
+    check_sites(steered.site, downstream.site, source.block_count)
+    source.check_context_length(study.context_tokens)
+    _check_width(saes, source, getattr(source.config, "hidden_size", None))
+    trained_on = _other_model(study, saes, source, revision)
     if isinstance(study.features, list) and study.features[-1] >= steered.d_sae:
         raise ReplicationError(
             f"features: no feature {study.features[-1]}; {steered.label} has {steered.d_sae}"
         )
 
-    tokenizer = load_tokenizer(study.model)
-    bos = steered.metadata.prepend_bos is not False if study.bos is None else study.bos
-    counts = study.contexts, study.fresh_contexts * study.measures("screening")
-    tokens = take_contexts(study.corpus, tokenizer, study.cut, study.context_tokens, bos, *counts)
-    model = load_model(study.model, device)
+    tokenizer = given["tokenizer"] if "tokenizer" in given else source.load_tokenizer()
+    bos = _opens_with_bos(study, steered, downstream)
+    fresh = study.fresh_contexts if study.needs_fresh_contexts else 0
+    tokens = take_contexts(
+        study.corpus, tokenizer, study.cut, study.context_tokens, bos, study.contexts, fresh
+    )
+    model = source.load(device, None if study.reads_logits else downstream.site.block + 1)
+    _check_width(saes, source, model.d_model)
     if tokens.max() >= model.d_vocab:
-        raise ReplicationError(f"model '{study.model}': its tokenizer has tokens that it lacks")
-    centred = model.can_centre and _is_centred(study, steered, downstream)
-    own, fresh = tokens[: study.contexts], tokens[study.contexts :]
-    return Setup(model, tokenizer, steered, downstream, centred, bos, own, fresh)
+        raise ReplicationError(f"{source.label}: its tokenizer has tokens that it lacks")
+    model.locate([steered.site, downstream.site])
+    centred = model.can_centre and _is_centred(study, saes)
+    own, fresh_tokens = tokens[: study.contexts], tokens[study.contexts :]
+    return Inputs(model, tokenizer, *saes, centred, bos, revision, trained_on, own, fresh_tokens)
 
 
-def _fetch(study: Study, device: torch.device) -> tuple[Dictionary, Dictionary]:
+def _load_saes(
+    study: Study, given: Mapping[str, object], device: torch.device
+) -> tuple[Dictionary, Dictionary]:
     """The SAEs, or one error that says whether the corpus is missing too."""
     problems = []
     try:
-        steered = load_dictionary(study.steered, "steered", device)
-        downstream = load_dictionary(study.downstream, "downstream", device)
+        steered = load_dictionary(study.steered, "steered", device, given.get("steered"))
+        downstream = load_dictionary(
+            study.downstream, "downstream", device, given.get("downstream")
+        )
     except ReplicationError as error:
         problems.append(str(error))
     try:
@@ -86,26 +107,69 @@ def _fetch(study: Study, device: torch.device) -> tuple[Dictionary, Dictionary]:
     return steered, downstream
 
 
-def _check_model(dictionary: Dictionary, model: str, width: int) -> None:
-    if (d_in := dictionary.sae.cfg.d_in) != width:
-        raise ReplicationError(
-            f"{dictionary.label} has the wrong width: d_in is {d_in}, and the stream of "
-            f"model '{model}' is {width} wide"
-        )
-    trained_on = dictionary.metadata.model_name
-    # A folder's name says nothing of the weights in it; there, variance explained is the check.
-    if trained_on and not Path(model).is_dir() and not Path(trained_on).is_absolute():
-        ours, theirs = (official_name(name).split("/")[-1].lower() for name in (model, trained_on))
-        if ours != theirs:
+def _check_width(saes: tuple[Dictionary, ...], source: ModelSource, width: int | None) -> None:
+    for dictionary in saes:
+        if width is not None and (d_in := dictionary.sae.cfg.d_in) != width:
             raise ReplicationError(
-                f"{dictionary.label} was trained on model '{trained_on}', not '{model}'; "
-                "set --model"
+                f"{dictionary.label} has the wrong width: d_in is {d_in}, and the stream of "
+                f"{source.label} is {width} wide"
             )
 
 
-def _is_centred(study: Study, *dictionaries: Dictionary) -> bool:
+def _is_same_model(ours: str, theirs: str) -> bool:
+    """Whatever the alias or the organisation."""
+    return len({official_name(name).split("/")[-1].lower() for name in (ours, theirs)}) == 1
+
+
+def _recorded_revision(saes: tuple[Dictionary, ...], model: str) -> str | None:
+    """The first that an SAE of this model records. `_other_model` holds the other SAE to it."""
+    for dictionary in saes:
+        theirs, revision = dictionary.metadata.model_name, recorded_revision(dictionary.sae)
+        if revision and (not theirs or _is_same_model(model, theirs)):
+            return revision
+    return None
+
+
+def _other_model(
+    study: Study, saes: tuple[Dictionary, ...], source: ModelSource, revision: str | None
+) -> str | None:
+    """What an SAE was trained on, if that is another model or revision and the study allows it."""
+    ours = source.hub_name
+    for dictionary in saes:
+        theirs, their_revision = dictionary.metadata.model_name, recorded_revision(dictionary.sae)
+        # Where either is a folder, variance explained is the only check.
+        is_named = ours and theirs and not Path(theirs).is_absolute()
+        if is_named and not _is_same_model(str(ours), theirs):
+            trained_on, used, option = f"model '{theirs}'", ours, "--model"
+        elif revision and their_revision and their_revision != revision:
+            trained_on, used, option = f"revision '{their_revision}'", revision, "--revision"
+        else:
+            continue
+        if study.transfer:
+            return trained_on
+        raise ReplicationError(
+            f"{dictionary.label} was trained on {trained_on}, not '{used}'; set {option}, or pass "
+            "--transfer to use it all the same, as for a base model's SAE on its instruct model"
+        )
+    return None
+
+
+def _opens_with_bos(study: Study, steered: Dictionary, downstream: Dictionary) -> bool:
+    if study.bos is not None:
+        return study.bos
+    said = {one.metadata.prepend_bos for one in (steered, downstream)} - {None}
+    if len(said) > 1:
+        raise ReplicationError(
+            f"the SAEs disagree on BOS: prepend_bos is {steered.metadata.prepend_bos} in "
+            f"{steered.label} and {downstream.metadata.prepend_bos} in {downstream.label}; "
+            "choose with --bos or --no-bos"
+        )
+    return False not in said
+
+
+def _is_centred(study: Study, saes: tuple[Dictionary, ...]) -> bool:
     centred = study.centred
-    for dictionary in dictionaries:
+    for dictionary in saes:
         loaded_with = dictionary.metadata.model_from_pretrained_kwargs
         if loaded_with is None:
             if study.centred is None:

@@ -1,62 +1,24 @@
-"""The language model, behind a TransformerLens bridge."""
+"""A causal language model, as a list of blocks along one residual stream."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from copy import copy, deepcopy
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor
-from transformer_lens.model_bridge.generalized_components.normalization import NormalizationBridge
-from transformer_lens.model_bridge.sources import build_bridge_from_module
-from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.activations import NewGELUActivation
-from transformers.utils import logging as transformers_logging
+from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-from replication.errors import ReplicationError
-from replication.measure.digest import digest
-from replication.measure.inputs.hub import loading
+from replication.errors import ReplicationError, cause
+from replication.measure.inputs import hooks
+from replication.measure.inputs.hooks import BlockCall, Hook, StopForward
 from replication.measure.inputs.sites import Site
 
-Hook = Callable[[Tensor], Tensor | None]
-
-
-def official_name(name: str) -> str:
-    return resolve_model_alias(name) or name
-
-
-def load_config(name: str) -> Any:
-    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
-        raise ReplicationError(f"model: no such folder: {name}")
-    with loading(f"model '{name}'"):
-        return AutoConfig.from_pretrained(official_name(name), trust_remote_code=False)
-
-
-def load_tokenizer(name: str) -> Any:
-    with loading(f"the tokenizer of model '{name}'"):
-        tokenizer = AutoTokenizer.from_pretrained(official_name(name), trust_remote_code=False)
-    # Without tokenizer files, transformers makes up one that knows only special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ReplicationError(f"model '{name}' has no tokenizer files")
-    return tokenizer
-
-
-def load_model(name: str, device: torch.device) -> "Model":
-    transformers_logging.disable_progress_bar()
-    with loading(f"model '{name}'"):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            official_name(name),
-            dtype=torch.float32,
-            attn_implementation="eager",
-            use_safetensors=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-        module, report = loaded
-        if missing := sorted(report["missing_keys"]):
-            raise ReplicationError(f"model '{name}' has no weights for {missing[0]}")
-        return Model(module, device)
+# Any tokens show how a model calls its blocks. Two sizes that differ tell rows from positions.
+SAMPLE_ROWS, SAMPLE_TOKENS = 3, 2
 
 
 def centre(stream: Tensor) -> Tensor:
@@ -64,79 +26,141 @@ def centre(stream: Tensor) -> Tensor:
 
 
 class Model:
-    """A causal language model in float32, with its weights as stored."""
+    """A Hugging Face model in float32, with its weights as stored and its own forward pass."""
 
-    def __init__(self, module: Any, device: torch.device) -> None:
-        config = module.config.to_dict()
-        config.pop("_name_or_path", None)
-        self.digest = digest(config, module.state_dict())
-        for parent in list(module.modules()):
-            for name, child in parent.named_children():
-                if isinstance(child, NewGELUActivation):
-                    setattr(parent, name, torch.nn.GELU("tanh"))  # The same function, fused.
-        self.bridge: Any = build_bridge_from_module(
-            module.eval().requires_grad_(False),
-            type(module).__name__,
-            hf_config=module.config,
-            device=device,
-        )
-        for component in self.bridge.modules():
-            if isinstance(component, NormalizationBridge):
-                component.use_native_layernorm_autograd = True  # Also fused.
-        # The bridge splits joint QKV weights into strided views, which oneDNN cannot take.
-        for weight in self.bridge.parameters():
-            weight.data = weight.data.contiguous()
-        self.device = device
-        self.d_model: int = self.bridge.cfg.d_model
-        self.d_vocab: int = self.bridge.cfg.d_vocab
-        self.end = Site(self.bridge.cfg.n_layers)
+    def __init__(
+        self,
+        module: Any,
+        blocks_path: str,
+        loaded_blocks: int,
+        label: str,
+        digest: str,
+        device: torch.device,
+    ) -> None:
+        self.module = module.eval().requires_grad_(False)
+        self.label, self.digest, self.device = label, digest, device
+        self._blocks_path = blocks_path
+        self.blocks: list[nn.Module] = list(module.get_submodule(blocks_path))[:loaded_blocks]
+        self.is_whole = loaded_blocks == len(module.get_submodule(blocks_path))
+        self.end = Site(loaded_blocks - 1, "post")
+        self.d_vocab: int = module.config.get_text_config(decoder=True).vocab_size
+        self._middles: dict[int, str] = {}
+        self._options: dict[str, Any] = {"use_cache": False, "return_dict": True}
+        if "logits_to_keep" in inspect.signature(module.forward).parameters:
+            self._options["logits_to_keep"] = 1
 
-    @property
-    def can_centre(self) -> bool:
-        """Only LayerNorm ignores the stream's mean. TransformerLens centres no other model."""
-        return not self.bridge.ln_final.uses_rms_norm
+        sample = torch.arange(SAMPLE_ROWS * SAMPLE_TOKENS).view(SAMPLE_ROWS, -1) + self.d_vocab // 2
+        self.sample = (sample % self.d_vocab).to(device)
+        self._calls = self.block_calls(self.sample)
+        self.d_model = next(iter(self._calls.values())).stream.shape[-1]
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        """The final token's logits, unless a hook stops the forward pass."""
+        logits: Tensor = self.module(input_ids=tokens, **self._options).logits
+        return logits[:, -1]
 
     @contextmanager
-    def hooked(self, hooks: Sequence[tuple[str, Hook]]) -> Iterator[None]:
-        """Call each function on the tensor at its hook; what it returns replaces that tensor."""
-        handles = []
-        try:
-            for name, hook in hooks:
-                if (point := self.bridge.get_hook_point(name)) is None:
-                    raise ReplicationError(f"the model has no hook '{name}'")
-                handles.append(point.register_forward_hook(lambda _, __, out, fn=hook: fn(out)))
+    def hooked(self, site_hooks: Iterable[tuple[Site, Hook]]) -> Iterator[None]:
+        """Call each hook on the stream at its site."""
+        with ExitStack() as handles:
+            for site, hook in site_hooks:
+                block = self.blocks[site.block]
+                if site.place == "pre":
+                    handles.enter_context(hooks.hook_input(block, hook))
+                elif site.place == "post":
+                    handles.enter_context(hooks.hook_output(block, hook))
+                else:
+                    reader = block.get_submodule(self._middles[site.block])
+                    handles.enter_context(hooks.hook_middle(reader, hook))
             yield
-        finally:
-            for handle in handles:
-                handle.remove()
 
-    @torch.no_grad()
+    def locate(self, sites: Iterable[Site]) -> None:
+        """Find the sites that lie inside a block. Call it before hooking them."""
+        for site in sites:
+            if site.block not in self._calls:
+                raise ReplicationError(f"{self.label} does not run block {site.block} on text")
+            if site.place == "mid" and site.block not in self._middles:
+                name = hooks.find_middle(self.blocks[site.block], self._calls[site.block])
+                if name is None:
+                    raise ReplicationError(
+                        f"{self.label} has no hook_resid_mid in block {site.block}: no part of the "
+                        "block reads a stream after attention that reaches its output unchanged"
+                    )
+                self._middles[site.block] = name
+
     def streams(self, tokens: Tensor, sites: Sequence[Site]) -> list[Tensor]:
-        """The raw residual stream at each site, from a plain forward pass that stops there."""
+        """The raw stream at each site and position, from a forward pass that stops at the last."""
         found: dict[Site, Tensor] = {}
 
-        def keep(site: Site) -> Hook:
-            def hook(stream: Tensor) -> None:
-                found[site] = stream
-                if len(found) == len(set(sites)):
-                    raise StopForward
+        def keep(site: Site, stream: Tensor) -> None:
+            found[site] = stream.reshape(*tokens.shape, self.d_model).clone()
+            if len(found) == len(set(sites)):
+                raise StopForward
 
-            return hook
-
-        with self.hooked([(site.reading_hook, keep(site)) for site in set(sites)]):
-            self.forward_until_stopped(tokens)
+        self.locate(sites)
+        with self.hooked((site, partial(keep, site)) for site in sites), suppress(StopForward):
+            self.logits(tokens.to(self.device))
         return [found[site] for site in sites]
 
-    def forward_until_stopped(self, tokens: Tensor) -> None:
-        try:
-            self.bridge(tokens.to(self.device), return_type=None, use_cache=False)
-        except StopForward:
-            return
-        raise ReplicationError(
-            f"architecture {self.bridge.cfg.architecture} is not supported: "
-            "its blocks do not all hold causal attention with a key-value cache"
-        )
+    def block_calls(self, tokens: Tensor) -> dict[int, BlockCall]:
+        """What each block that runs is handed. Refuses a model that is not one chain of blocks."""
+        calls: list[tuple[int, BlockCall]] = []
+        outputs: list[Tensor] = []
+
+        def watch(number: int, block: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+            calls.append((number, BlockCall.of(block, args, kwargs)))
+
+        with ExitStack() as handles, suppress(StopForward):
+            for number, block in enumerate(self.blocks):
+                hook = partial(watch, number)
+                handles.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+                handles.enter_context(hooks.hook_output(block, outputs.append))
+            if not self.is_whole:
+                handles.enter_context(hooks.hook_output(self.blocks[-1], hooks.stop))
+            try:
+                self.logits(tokens)
+            except (StopForward, torch.OutOfMemoryError):
+                raise
+            except Exception as error:  # An architecture's own code may raise anything.
+                problem = f"its forward pass fails on tokens alone: {cause(error)}"
+                raise ReplicationError(f"{self.label}: {problem}") from error
+        if problem := _why_no_chain(calls, outputs, tokens):
+            raise ReplicationError(
+                f"{self.label} does not pass one stream of contexts by tokens by width through its "
+                f"blocks '{self._blocks_path}': {problem}"
+            )
+        return dict(calls)
+
+    @cached_property
+    def can_centre(self) -> bool:
+        """Whether the blocks ignore the stream's mean: they do behind LayerNorm, not RMSNorm."""
+        first = min(self._calls)
+        block, call = self.blocks[first], self._calls[first]
+        clean = call.output(block)
+        shift = clean.std()
+        return hooks.arrives_whole(shift, call.output(block, shift) - clean)
+
+    def twin(self) -> "Model":
+        """A model whose modules may be changed. It shares this one's weights."""
+        tensors = chain(self.module.parameters(), self.module.buffers())
+        twin = copy(self)
+        twin.module = deepcopy(self.module, {id(tensor): tensor for tensor in tensors})
+        twin.blocks = list(twin.module.get_submodule(self._blocks_path))[: len(self.blocks)]
+        return twin
 
 
-class StopForward(Exception):  # noqa: N818
-    """Raised from a hook that has what it came for."""
+def _why_no_chain(
+    calls: list[tuple[int, BlockCall]], outputs: list[Tensor], tokens: Tensor
+) -> str | None:
+    order = [number for number, _ in calls]
+    if not order or order != sorted(set(order)):
+        return "those blocks do not run once each and in order"
+    for _, call in calls:
+        if (shape := tuple(call.stream.shape))[:-1] != tokens.shape:
+            return f"for {len(tokens)} contexts of {tokens.shape[1]} tokens, a block gets {shape}"
+    for output, (_, call) in zip(outputs, calls[1:], strict=False):
+        # A model may rescale the stream between two blocks, but not turn it.
+        units = [normalize(stream.flatten(), dim=0) for stream in (output, call.stream)]
+        if output.shape != call.stream.shape or torch.dist(*units) > hooks.PASSES_WITHIN:
+            return "one block's output is not the next one's input"
+    return None

@@ -1,51 +1,70 @@
-"""An SAE, loaded through sae_lens, and what it makes of the clean stream."""
+"""An SAE, in one form for all the ways in which the same function can be stored."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from sae_lens import SAE
-from scipy import sparse
+from sae_lens import SAE, GatedSAE, JumpReLUSAE, StandardSAE, TopKSAE
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
-from replication.folder.manifest import Health
-from replication.measure.device import Batch
 from replication.measure.digest import digest
-from replication.measure.inputs.sae_files import quiet_sae_lens, read_sae
+from replication.measure.inputs.sae_files import read_sae
 from replication.measure.inputs.sites import Site
 
-FIRES_ABOVE = 1e-6
-# In these a feature's activation does not depend on the other features'.
-COLUMNWISE_ARCHITECTURES = ("standard", "jumprelu", "gated")
+# These say where an SAE lies and came from, and nothing of what it computes.
+PROVENANCE_KEYS = ("device", "dtype", "metadata")
 
 
-def load_dictionary(source: str, role: str, device: torch.device) -> "Dictionary":
-    what = f"{role} SAE '{source}'"
-    return Dictionary(read_sae(source, what, device), what)
+def load_dictionary(
+    source: str, role: str, device: torch.device, given: Any = None
+) -> "Dictionary":
+    """`given` is a loaded SAE, for which `source` is only a name."""
+    label = f"{role} SAE '{source}'"
+    return Dictionary(read_sae(source if given is None else given, label, device), label)
 
 
 @dataclass(frozen=True)
-class Survey:
-    """An SAE's activations on the clean contexts."""
+class Encoder:
+    """Pre-activations x W + b, of which a feature keeps those that are positive and that win.
 
-    activations: "sparse.csc_array[np.float32]"
-    """Contexts by features."""
-    frequency: NDArray[np.float64]
-    health: Health
+    They win by passing the feature's threshold, if there are thresholds, and by being among the
+    k largest, if there is a k. ReLU, JumpReLU, gated and TopK SAEs are all of this form.
+    """
 
-    def of(self, features: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Dense activations, a row for each of these features."""
-        return self.activations[:, features].T.toarray()
+    weight: Tensor
+    bias: Tensor
+    threshold: Tensor | None = None
+    k: int | None = None
+
+    def preactivations(self, inputs: Tensor) -> Tensor:
+        return torch.addmm(self.bias, inputs, self.weight)
+
+    def activate_(self, preactivations: Tensor) -> Tensor:
+        """Turn pre-activations into activations, in place."""
+        if self.k is not None:
+            values, winners = preactivations.topk(self.k, sorted=False)
+            preactivations.zero_().scatter_(1, winners, values)
+        if self.threshold is not None:
+            preactivations.mul_(preactivations > self.threshold)
+        return preactivations.relu_()
+
+    def narrowed(self, features: Tensor) -> "Encoder":
+        """The encoder of these features alone. Under TopK there is none."""
+        assert self.k is None
+        threshold = None if self.threshold is None else self.threshold[features]
+        return Encoder(self.weight[:, features].contiguous(), self.bias[features], threshold)
 
 
 class Dictionary:
+    """An SAE of our own in float32. Decoder norms that it divides out are folded in."""
+
     def __init__(self, sae: SAE[Any], label: str) -> None:
         self.sae = sae.eval().requires_grad_(False)
+        if getattr(sae.cfg, "rescale_acts_by_decoder_norm", False):
+            sae.fold_W_dec_norm()
+            sae.cfg.rescale_acts_by_decoder_norm = False
         self.label = label
         self.W_dec: Tensor = sae.W_dec.data
         self.d_sae: int = sae.cfg.d_sae
@@ -57,48 +76,56 @@ class Dictionary:
 
     @cached_property
     def digest(self) -> str:
-        config = self.sae.cfg.to_dict()
-        del config["device"], config["metadata"]
-        return digest([config, self.metadata.hook_name], self.sae.state_dict())
-
-    def survey(self, stream: Tensor, batch: Batch) -> Survey:
-        return batch.fit(lambda: self._survey(stream, batch.rows(self.d_sae)))
-
-    def _survey(self, stream: Tensor, rows: int) -> Survey:
-        blocks, squared_error = [], 0.0
-        for part in stream.split(rows):
-            part = part.to(self.W_dec.device)
-            activations = self.sae.encode(part).to_dense()
-            squared_error += (self.sae.decode(activations) - part).double().square().sum().item()
-            fired = activations.nonzero(as_tuple=True)
-            values, row, column = (found.cpu().numpy() for found in (activations[fired], *fired))
-            blocks.append(sparse.csr_array((values, (row, column)), (len(part), self.d_sae)))
-        found: Any = sparse.vstack(blocks).tocsc()
-        frequency = (abs(found) > FIRES_ABOVE).sum(axis=0) / len(stream)
-        variance = stream.var(0, correction=0).double().sum().item() * len(stream)
-        health = Health(
-            hook=str(self.metadata.hook_name),
-            architecture=self.sae.cfg.architecture(),
-            features=self.d_sae,
-            l0=frequency.sum(),
-            variance_explained=1 - squared_error / variance if variance else 0.0,
-        )
-        return Survey(found, frequency, health)
-
-    def encoder_of(self, features: Tensor) -> tuple[Callable[[Tensor], Tensor], int]:
-        """A function from a stream to these features' activations, and the width it works at."""
-        if self.sae.cfg.architecture() not in COLUMNWISE_ARCHITECTURES:
-
-            def encode(stream: Tensor) -> Tensor:
-                everything = self.sae.encode(stream).to_dense()
-                return everything.gather(-1, features.expand(*stream.shape[:-1], -1))
-
-            return encode, self.d_sae
-        weights = {
-            name: weight if name == "b_dec" else weight.index_select(int(name == "W_enc"), features)
-            for name, weight in self.sae.state_dict().items()
+        """Settings at their defaults are left out, so a new one in sae_lens changes nothing."""
+        config = self.sae.cfg
+        settings = {
+            field.name: getattr(config, field.name)
+            for field in fields(config)
+            if field.name not in PROVENANCE_KEYS and getattr(config, field.name) != field.default
         }
-        with quiet_sae_lens():
-            narrow = type(self.sae)(replace(deepcopy(self.sae.cfg), d_sae=len(features)))
-        narrow.load_state_dict(weights)
-        return narrow.requires_grad_(False).encode, len(features)
+        return digest([config.architecture(), settings, self.site], self.sae.state_dict())
+
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        """None for an architecture of another form, which sae_lens then encodes."""
+        sae: Any = self.sae
+        if type(sae) is StandardSAE:
+            return Encoder(sae.W_enc.data, sae.b_enc.data)
+        if type(sae) is JumpReLUSAE:
+            return Encoder(sae.W_enc.data, sae.b_enc.data, threshold=sae.threshold.data)
+        if type(sae) is TopKSAE:
+            return Encoder(sae.W_enc.data, sae.b_enc.data, k=sae.cfg.k)
+        if type(sae) is GatedSAE:
+            # The gate x W + b_gate opens where the magnitude x W exp(r) + b_mag passes this.
+            scale = sae.r_mag.data.exp()
+            return Encoder(sae.W_enc.data * scale, sae.b_mag.data, sae.b_mag - sae.b_gate * scale)
+        return None
+
+    @property
+    def W_enc(self) -> Tensor:  # noqa: N802
+        """The weights that give each feature's activation, a column a feature."""
+        return self.sae.W_enc.data if self.encoder is None else self.encoder.weight
+
+    @property
+    def normalizes(self) -> bool:
+        """Whether it rescales each stream before it encodes, so that its inputs are not linear."""
+        return bool(self.sae.cfg.normalize_activations != "none")
+
+    def inputs(self, streams: Tensor) -> Tensor:
+        """What the encoder's weights are applied to."""
+        return self.sae.process_sae_in(streams)
+
+    def encode(self, streams: Tensor) -> Tensor:
+        if self.encoder is None:
+            return self.sae.encode(streams).to_dense()
+        return self.encoder.activate_(self.encoder.preactivations(self.inputs(streams)))
+
+    def decode(self, activations: Tensor, rows: Tensor, features: Tensor) -> Tensor:
+        """The streams that the latest `encode` rebuilds. The others say where it is not 0."""
+        if self.encoder is None:
+            return self.sae.decode(activations)
+        starts = torch.searchsorted(rows, torch.arange(len(activations), device=rows.device))
+        weights = activations[rows, features]
+        summed = embedding_bag(features, self.W_dec, starts, mode="sum", per_sample_weights=weights)
+        rebuilt: Tensor = self.sae.run_time_activation_norm_fn_out(summed + self.sae.b_dec)
+        return rebuilt

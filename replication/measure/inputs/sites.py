@@ -2,19 +2,19 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from replication.errors import ReplicationError
 
 _HOOK = re.compile(r"blocks\.(\d+)\.hook_(resid_pre|resid_mid|resid_post|in|out)")
+_PLACES = {"resid_pre": "pre", "in": "pre", "resid_mid": "mid", "resid_post": "post", "out": "post"}
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Site:
-    """The input of a block or, if `mid`, the stream between its attention and its MLP."""
+    """The stream before a block (pre), between its attention and its MLP (mid), or after (post)."""
 
     block: int
-    mid: bool = False
+    place: str
 
     @classmethod
     def of(cls, hook: object, origin: str) -> "Site":
@@ -24,35 +24,18 @@ class Site:
                 f"{origin}: hook '{hook}' is not on the residual stream; "
                 "expected blocks.N.hook_resid_pre, hook_resid_mid or hook_resid_post"
             )
-        return cls(int(match[1]) + (match[2] in ("resid_post", "out")), match[2] == "resid_mid")
+        return cls(int(match[1]), _PLACES[match[2]])
 
     @property
-    def blocks_run(self) -> int:
-        """How many blocks a forward pass enters on its way here."""
-        return self.block + self.mid
-
-    @property
-    def reading_hook(self) -> str:
-        if self.mid:
-            return f"blocks.{self.block}.hook_resid_mid"
-        return f"blocks.{self.block - 1}.hook_out" if self.block else "blocks.0.hook_in"
-
-    @property
-    def writing_hook(self) -> str:
-        # The bridge's hook_resid_mid feeds the MLP alone, and not the skip connection around it.
-        return f"blocks.{self.block}.{'hook_attn_out' if self.mid else 'hook_in'}"
+    def depth(self) -> float:
+        """How many blocks lie before it."""
+        return self.block + {"pre": 0, "mid": 0.5, "post": 1}[self.place]
 
 
-def check_sites(steered: Site, downstream: Site, config: Any, context_tokens: int) -> None:
-    """Refuse sites and contexts that the model's configuration already rules out."""
-    config = config.get_text_config()
-    if steered >= downstream:
+def check_sites(steered: Site, downstream: Site, blocks: int) -> None:
+    if steered.depth >= downstream.depth:
         raise ReplicationError(
             "the SAEs are in the wrong order: the downstream site must come after the steered one"
         )
-    if downstream.blocks_run > config.num_hidden_layers:
-        raise ReplicationError(
-            f"downstream: its hook lies beyond the model's {config.num_hidden_layers} blocks"
-        )
-    if context_tokens > (most := getattr(config, "max_position_embeddings", context_tokens)):
-        raise ReplicationError(f"context_tokens: the model reads at most {most} tokens")
+    if downstream.block >= blocks:
+        raise ReplicationError(f"downstream: its hook lies beyond the model's {blocks} blocks")

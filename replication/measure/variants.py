@@ -5,43 +5,44 @@ import pandas as pd
 from replication.folder import store
 from replication.folder.manifest import MeasuredVariant
 from replication.measure import selection
+from replication.measure.group import Columns
 from replication.measure.inputs.contexts import take_contexts
-from replication.measure.predictors import Columns
-from replication.measure.run import Run, shared_alpha, table_of, write_table
+from replication.measure.run import Run, shared_alpha, table_of
 from replication.study.variants import load_variants
 
 
-def measure_probes(run: Run) -> None:
+def measure_variants(run: Run, command: str) -> None:
+    """`command` repeats the run with its variants."""
     if run.manifest.probes:
         return
-    setup, variants = run.setup, load_variants()
-    base = run.plan.varied(measure=[])
+    inputs, variants = run.inputs, load_variants()
+    base = run.resolved.varied(measure=[])
     studies = {name: base.varied(**variant.change).study for name, variant in variants.items()}
     # Cut first, so that a corpus too short for one of the cuts is refused before any work.
-    tokens = {
+    other_cuts = {
         study.cut: take_contexts(
             study.corpus,
-            setup.tokenizer,
+            inputs.tokenizer,
             study.cut,
             study.context_tokens,
-            setup.bos,
+            inputs.bos,
             study.contexts,
         )
         for study in studies.values()
         if study.cut != base.study.cut
     }
-    frequency = run.experiment.survey.frequency
+    frequency = run.unsteered.activations.frequency
     features = selection.choose_features(frequency, base.study)
     measured: dict[str, Columns] = {}
     tables = [pd.DataFrame({"feature": features})]
     probes = {}
     for name, study in studies.items():
         key = study.model_dump_json()
-        if key not in measured:
-            experiment = run.experiment
-            if study.cut in tokens:
-                experiment = run.experiment_on(tokens[study.cut], study)
-            measured[key] = run.measure(experiment, study, features, name)
+        if key not in measured and study.cut in other_cuts:
+            with run.pipeline.read(other_cuts[study.cut], study) as unsteered:
+                measured[key] = run.measure(unsteered, study, features, name)
+        elif key not in measured:
+            measured[key] = run.measure(run.unsteered, study, features, name)
         tables.append(table_of(measured[key]).drop(columns="feature").add_suffix(f"_{name}"))
         variant, alpha = variants[name], shared_alpha(measured[key])
         probes[name] = MeasuredVariant(**variant.model_dump(), alpha=alpha)
@@ -49,8 +50,8 @@ def measure_probes(run: Run) -> None:
     eligible = selection.eligible_features(frequency, base.study)
     population = measured.get(base.study.model_dump_json())
     if population is None or population["feature"].tolist() != eligible.tolist():
-        population = run.measure(run.experiment, base.study, eligible, "population")
-    write_table(run.folder.path / store.PROBES, pd.concat(tables, axis=1))
-    write_table(run.folder.path / store.POPULATION, table_of(population))
-    run.manifest.probes = probes
-    run.folder.save(run.manifest, store.PROBES, store.POPULATION)
+        population = run.measure(run.unsteered, base.study, eligible, "population")
+    run.manifest.probes, run.manifest.command = probes, command
+    run.add_tables(
+        {store.PROBES: pd.concat(tables, axis=1), store.POPULATION: table_of(population)}
+    )

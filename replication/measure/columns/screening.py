@@ -1,16 +1,32 @@
 """Pick held-out features that geometry alone predicts to steer cleanly, or messily."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from replication.measure.group import Columns, Ids
 from replication.statistics.prediction import ridge
+from replication.study.schema import Study
 
 GEOMETRY = ["crowding", "max_cosine", "decoder_norm", "encoder_norm", "encoder_decoder_cosine"]
 TRAINING_SHARE = 0.6
 TRIMMED_SHARE = 0.1
 FEWEST_FEATURES = 15
 CLEANEST, MESSIEST = 1, -1
+
+
+def measure_table(
+    table: pd.DataFrame, study: Study, measure_fresh: Callable[[Ids], pd.DataFrame]
+) -> Columns:
+    """Each feature's group, and the cleanliness of both groups on contexts not seen before."""
+    groups = choose_groups(table, study.seed)
+    picked = groups != 0
+    fresh = np.full(len(groups), np.nan)
+    if picked.any():
+        fresh[picked] = cleanliness(measure_fresh(table["feature"].to_numpy()[picked]))
+    return {"screen": groups, "fresh_cleanliness": fresh}
 
 
 def cleanliness(labels: pd.DataFrame) -> NDArray[np.float64]:

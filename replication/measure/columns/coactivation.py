@@ -1,0 +1,23 @@
+"""Which other features of its SAE fire where a feature does."""
+
+import numpy as np
+
+from replication.measure.activations import FeatureActivations
+from replication.measure.columns.activation import entropy
+from replication.measure.group import Columns, FeatureGroup, Ids
+
+
+def measure(group: FeatureGroup) -> Columns:
+    activations = group.unsteered.activations
+    width = 2 * activations.values.shape[1]  # In float64.
+    return group.in_slices(width, lambda rows: describe(activations, group.features[rows]))
+
+
+def describe(activations: FeatureActivations, features: Ids) -> Columns:
+    """How many others fire in a mean context of the feature's, and the entropy of which."""
+    fires = activations.fires
+    together = (fires[:, features].T @ fires).toarray().astype(np.float64)
+    own = (np.arange(len(features)), features)
+    firings = together[own].clip(1)
+    together[own] = 0
+    return {"coactive_mean": together.sum(1) / firings, "coactive_entropy": entropy(together)}

@@ -1,0 +1,28 @@
+"""A feature's direct logit effect: its direction times the unembedding."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from replication.measure.group import Columns, FeatureGroup
+from replication.measure.unembedding import Unembedding
+
+TOP_TOKENS = 10
+
+
+def measure(group: FeatureGroup) -> Columns:
+    model = group.inputs.model
+    unembed = Unembedding(model, group.study.process_unembedding)
+    return group.in_slices(model.d_vocab, lambda rows: describe(unembed(group.directions[rows])))
+
+
+def describe(logits: Tensor) -> dict[str, Tensor]:
+    """The L2 norm and largest size; of each token's share of the sizes, the entropy and top ten."""
+    sizes = logits.abs_()
+    shares = normalize(sizes, p=1, dim=1)
+    return {
+        "logit_l2": sizes.norm(dim=1),
+        "logit_max": sizes.amax(1),
+        "logit_entropy": torch.special.entr(shares).sum(1),
+        "logit_top10_mass": shares.topk(min(TOP_TOKENS, shares.shape[1])).values.sum(1),
+    }

@@ -1,0 +1,83 @@
+"""`direct_path_scatter`: the direct path, with the blocks that it skips taken as noise.
+
+The blocks between the sites pass a steering vector on and scatter a part of it. That part points
+another way in every context, so it is treated as isotropic noise, and only its size is predicted:
+from how strongly the MLPs' input weights read the vector, and how much the blocks write in the
+clean contexts. No block is run.
+"""
+
+import math
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.special import ndtr
+from transformers.pytorch_utils import Conv1D
+
+from replication.measure.group import Columns, FeatureGroup
+
+# The one fitted number: chosen on a GPT-2 dictionary other than the shipped one.
+SCATTER = 0.8
+# What architectures call the matrix through which an MLP reads the stream.
+MLP_INPUTS = ("c_fc", "dense_h_to_4h", "fc1", "fc_in", "up_proj", "gate_up_proj")
+
+
+def measure(group: FeatureGroup) -> Columns:
+    """The sum over the panel of P(it fires in the feature's contexts) P(|direct + noise| > t).
+
+    For a panel feature with encoder w, direct = v . w, and the noise is normal with deviation
+    SCATTER (v's size as the MLPs read it) (the share that the blocks write) |w| / sqrt(width).
+    """
+    unsteered, downstream = group.unsteered, group.inputs.downstream
+    clean, threshold, device = unsteered.clean, group.study.threshold, group.vectors.device
+    written = (clean.downstream - clean.steered).norm(dim=1) / clean.steered.norm(dim=1)
+    encoders = downstream.W_enc[:, unsteered.panel.ids] * _input_scale(group)
+    noise_per_size = encoders.norm(dim=0) / len(encoders) ** 0.5
+    readers = _mlp_inputs(group)
+    fires = unsteered.downstream_activations.fires[:, unsteered.panel.ids.cpu().numpy()].tocsr()
+
+    def expected_collateral(rows: slice) -> dict[str, Tensor]:
+        vectors, contexts = group.vectors[rows], group.contexts[rows]
+        scattered = SCATTER * _read_size(vectors, readers) * written[contexts].mean(1).to(device)
+        noise = (scattered[:, None] * noise_per_size).clamp(min=1e-12)
+        direct = vectors @ encoders
+        crosses = ndtr((direct - threshold) / noise) + ndtr((-direct - threshold) / noise)
+        starts = np.arange(0, contexts.size + 1, contexts.shape[1])
+        weights = np.full(contexts.size, 1 / contexts.shape[1], np.float32)
+        averaging = sparse.csr_array(
+            (weights, contexts.ravel(), starts), (len(vectors), len(written))
+        )
+        firing_rates = torch.from_numpy((averaging @ fires).toarray()).to(device)
+        return {"direct_path_scatter": (firing_rates * crosses).sum(1)}
+
+    widest = max(encoders.shape[1], *(reader.shape[1] for reader in readers), 1)
+    return group.in_slices(widest, expected_collateral)
+
+
+def _input_scale(group: FeatureGroup) -> Tensor:
+    """The mean factor by which the downstream SAE rescales a stream before it encodes."""
+    streams = group.unsteered.clean.downstream
+    rescaled: Tensor = group.inputs.downstream.sae.run_time_activation_norm_fn_in(streams)
+    return (rescaled.std(1) / streams.std(1)).mean().to(group.vectors.device)
+
+
+def _mlp_inputs(group: FeatureGroup) -> list[Tensor]:
+    """The input weights, width by neurons, of the MLPs between the sites."""
+    inputs = group.inputs
+    first, last = (math.floor(sae.site.depth) for sae in (inputs.steered, inputs.downstream))
+    weights = []
+    for block in inputs.model.blocks[first:last]:
+        for path, part in block.named_modules():
+            if path.rpartition(".")[2] in MLP_INPUTS and isinstance(part, nn.Linear | Conv1D):
+                weights.append(part.weight.T if isinstance(part, nn.Linear) else part.weight)
+    return [weight for weight in weights if len(weight) == inputs.model.d_model]
+
+
+def _read_size(vectors: Tensor, readers: list[Tensor]) -> Tensor:
+    """Each vector's norm as the weights read it, where a typical direction keeps its norm."""
+    if not readers:
+        return torch.linalg.vector_norm(vectors, dim=1).float()
+    read = torch.stack([(vectors @ weight).square().sum(1) for weight in readers]).sum(0)
+    typical = torch.stack([weight.norm() ** 2 for weight in readers]).sum() / vectors.shape[1]
+    return torch.sqrt(read / typical)

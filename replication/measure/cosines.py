@@ -1,0 +1,62 @@
+"""The largest cosines among decoder rows. Memory holds one tile of them, whatever the width."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from replication.measure.device import slices
+from replication.progress import track
+
+TILE = 2048
+# A tile's columns are searched in bundles of this many: first each bundle's largest, then within.
+BUNDLE = 16
+
+
+def largest_cosines(
+    directions: Tensor, decoder: Tensor, count: int, own_rows: NDArray[np.int64] | None
+) -> NDArray[np.float64]:
+    """Each direction's `count` largest absolute cosines with decoder rows other than its own."""
+    units = normalize(directions, dim=1)
+    best = units.new_zeros(len(units), min(count, len(decoder) - 1))
+    own = None if own_rows is None else torch.from_numpy(own_rows).to(units.device)
+    for columns in slices(len(decoder), TILE):
+        others = normalize(decoder[columns], dim=1)
+        for rows in slices(len(units), TILE):
+            cosines = (units[rows] @ others.T).abs_()
+            if own is not None:
+                here = own[rows, None] - columns.start
+                inside = here.clamp(0, len(others) - 1)
+                cosines.scatter_(1, inside, cosines.gather(1, inside) * (here != inside))
+            best[rows] = _merged(best[rows], cosines)
+    return best.cpu().double().numpy()
+
+
+def largest_cosines_of_all(decoder: Tensor, count: int) -> NDArray[np.float64]:
+    """The same for every row of a decoder, in half the products: cosines are symmetric."""
+    units = normalize(decoder, dim=1)
+    best = units.new_zeros(len(units), min(count, len(units) - 1))
+    tiles = list(slices(len(units), TILE))
+    pairs = [(rows, columns) for rows in tiles for columns in tiles if columns.start <= rows.start]
+    for rows, columns in track(pairs, "Crowding"):
+        cosines = (units[rows] @ units[columns].T).abs_()
+        if rows == columns:
+            cosines.fill_diagonal_(0)
+        else:
+            best[columns] = _merged(best[columns], cosines.T)
+        best[rows] = _merged(best[rows], cosines)
+    return best.cpu().double().numpy()
+
+
+def _merged(best: Tensor, cosines: Tensor) -> Tensor:
+    """Each row's largest values, of those that it had and those of a tile, largest first."""
+    count = best.shape[1]
+    if cosines.shape[1] == TILE and cosines.is_cpu:  # The CPU's topk is far slower than its max.
+        bundles = cosines.unflatten(1, (BUNDLE, -1))
+        is_transposed = not cosines.is_contiguous()
+        maxima = bundles.permute(1, 2, 0).amax(0).T if is_transposed else bundles.amax(1)
+        improving = int((maxima > best[:, -1:]).sum(1).max())
+        chosen = maxima.topk(min(count, improving), sorted=False).indices
+        cosines = bundles.gather(2, chosen[:, None].expand(-1, BUNDLE, -1)).flatten(1)
+    return torch.cat([best, cosines], dim=1).topk(count).values

@@ -1,0 +1,86 @@
+"""What a family of columns is given, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from replication.folder.manifest import Health
+from replication.measure.activations import FeatureActivations
+from replication.measure.backends.clean import CleanPass
+from replication.measure.cosines import largest_cosines
+from replication.measure.device import Budget
+from replication.measure.inputs.load import Inputs
+from replication.measure.panel import Panel
+from replication.study.schema import Study
+
+Columns = dict[str, NDArray[Any]]
+"""By name, an array with a row for each feature. Those of one dimension go into the table."""
+Ids = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Unsteered:
+    """One set of contexts, before any steering."""
+
+    clean: CleanPass
+    activations: FeatureActivations
+    """Of the steered SAE."""
+    downstream_activations: FeatureActivations
+    panel: Panel
+    health: dict[str, Health]
+    """By role: steered and downstream."""
+
+
+@dataclass(frozen=True)
+class FeatureGroup:
+    """Features that are measured together. Each array has a row for each feature."""
+
+    study: Study
+    inputs: Inputs
+    unsteered: Unsteered
+    features: Ids
+    directions: Tensor
+    vectors: Tensor
+    """The steering vectors: the directions times alpha."""
+    contexts: Ids
+    """Its most active, its least active, and then its random ones."""
+    stage: str
+    """What the progress bar calls the group."""
+    columns: Columns = field(default_factory=dict)
+    """Those of the families before this one in the table."""
+
+    @property
+    def budget(self) -> Budget:
+        return self.unsteered.clean.budget
+
+    @cached_property
+    def cosines(self) -> NDArray[np.float64]:
+        """Its largest absolute cosines with the other decoder rows, largest first."""
+        own_rows = self.features if self.study.directions == "decoder" else None
+        most = max([self.study.neighbours, *self.study.other_neighbours])
+        return largest_cosines(self.directions, self.inputs.steered.W_dec, most, own_rows)
+
+    def in_slices(
+        self, width: int, work: Callable[[slice], Mapping[str, NDArray[Any] | Tensor]]
+    ) -> Columns:
+        """Work on as many features at a time as fit, where each takes `width` floats."""
+        # Filled in place: small results kept between large temporaries would fragment the heap.
+        columns: Columns = {}
+        for rows in self.budget.slices(len(self.features), width):
+            for name, values in on_host(work(rows)).items():
+                if name not in columns:
+                    columns[name] = np.empty((len(self.features), *values.shape[1:]), values.dtype)
+                columns[name][rows] = values
+        return columns
+
+
+def on_host(columns: Mapping[str, NDArray[Any] | Tensor]) -> Columns:
+    return {
+        name: values.cpu().numpy() if isinstance(values, Tensor) else values
+        for name, values in columns.items()
+    }

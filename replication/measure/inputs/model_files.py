@@ -1,0 +1,142 @@
+"""Loading a Hugging Face model in float32, straight to its device and only as deep as needed."""
+
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from replication.errors import ReplicationError
+from replication.measure.digest import digest
+from replication.measure.inputs.hub import loading
+from replication.measure.inputs.model import Model
+
+# These say where a model came from, and nothing of what it computes.
+PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version")
+
+
+def official_name(name: str) -> str:
+    """The Hub's name for a model that TransformerLens knows by an alias, such as gpt2-small."""
+    return resolve_model_alias(name) or name
+
+
+class ModelSource:
+    """A model on the Hub, in a folder or in the caller's hands. Opening it reads no weights."""
+
+    def __init__(self, name: str, revision: str | None = None, given: object = None) -> None:
+        self.name, self.label = name, f"model '{name}'"
+        if revision:
+            self.label += f" at revision '{revision}'"
+        self._given = _checked(given)
+        self._hub: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+        if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+            raise ReplicationError(f"model: no such folder: {name}")
+        with loading(self.label):
+            if self._given is None:
+                config = AutoConfig.from_pretrained(official_name(name), **self._hub)
+            else:
+                config = deepcopy(self._given.config)
+            with torch.device("meta"):
+                self._skeleton = AutoModelForCausalLM.from_config(
+                    config, attn_implementation="eager", trust_remote_code=False
+                )
+        self.config = self._skeleton.config.get_text_config(decoder=True)
+        self._blocks_path = self._find_blocks()
+        self.block_count = len(self._skeleton.get_submodule(self._blocks_path))
+
+    @property
+    def hub_name(self) -> str | None:
+        """Its name on the Hub, if it has one. A folder's name says nothing of the weights in it."""
+        name = self.name if self._given is None else self._given.name_or_path
+        return name if name and not Path(name).is_dir() else None
+
+    def check_context_length(self, tokens: int) -> None:
+        most = getattr(self.config, "max_position_embeddings", None) or tokens
+        if 0 < most < tokens:
+            raise ReplicationError(f"context_tokens: the model reads at most {most} tokens")
+
+    def load_tokenizer(self) -> Any:
+        with loading(f"the tokenizer of {self.label}"):
+            tokenizer = AutoTokenizer.from_pretrained(official_name(self.name), **self._hub)
+        # Without tokenizer files, transformers makes up one that knows only special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ReplicationError(f"{self.label} has no tokenizer files")
+        return tokenizer
+
+    def load(self, device: torch.device, blocks: int | None = None) -> Model:
+        """The model with all its blocks, or with the first `blocks` where it runs that way."""
+        is_one_pass = self.block_count == getattr(self.config, "num_hidden_layers", None)
+        if blocks is not None and blocks < self.block_count and is_one_pass:
+            # Some models reach into their later blocks before they run them.
+            with suppress(ReplicationError):
+                return self._load(device, blocks)
+        return self._load(device, self.block_count)
+
+    def _load(self, device: torch.device, blocks: int) -> Model:
+        kind = type(self._skeleton)
+        if blocks < self.block_count:
+            kind = _cut_short(kind, self._blocks_path, blocks)
+        if self._given is None:
+            origin, keys = official_name(self.name), self._hub | {"use_safetensors": True}
+        else:
+            # A model of our own on the caller's tensors has none of their hooks, modes or kernels.
+            origin, keys = None, {"state_dict": self._given.state_dict()}
+        with loading(self.label):
+            module, report = kind.from_pretrained(
+                origin,
+                config=deepcopy(self._skeleton.config),
+                dtype=torch.float32,
+                attn_implementation="eager",
+                device_map={"": device},
+                output_loading_info=True,
+                **keys,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise ReplicationError(f"{self.label} has no weights for {missing[0]}")
+        settings = module.config.to_diff_dict()
+        described = {key: value for key, value in settings.items() if key not in PROVENANCE_KEYS}
+        content = digest(described, module.state_dict())
+        return Model(module, self._blocks_path, blocks, self.label, content, device)
+
+    def _find_blocks(self) -> str:
+        """The path of the heaviest list of modules, preferring one of the stated length."""
+        stated = getattr(self.config, "num_hidden_layers", None)
+        lists = {
+            path: (len(module) == stated, sum(weight.numel() for weight in module.parameters()))
+            for path, module in self._skeleton.named_modules()
+            if isinstance(module, nn.ModuleList) and "vision" not in path and "audio" not in path
+        }
+        if not lists:
+            raise ReplicationError(f"{self.label} has no list of blocks")
+        return str(max(lists, key=lists.__getitem__))
+
+
+def _checked(given: object) -> Any:
+    if given is not None and not isinstance(given, PreTrainedModel):
+        raise ReplicationError(
+            f"model: expected a Hugging Face causal language model, not a {type(given).__name__}"
+        )
+    if isinstance(given, PreTrainedModel) and hasattr(given.base_model, "layers_are_rescaled"):
+        raise ReplicationError(
+            "model: RWKV rewrites its weights as it runs; give its name or folder"
+        )
+    return given
+
+
+def _cut_short(kind: Any, path: str, blocks: int) -> Any:
+    """A model class that drops its later blocks before their weights are read.
+
+    Lowering the number of blocks in the configuration would change models that scale by depth.
+    """
+
+    def build(self: nn.Module, *args: Any, **kwargs: Any) -> None:
+        kind.__init__(self, *args, **kwargs)
+        every_block: Any = self.get_submodule(path)
+        for number in range(blocks, len(every_block)):
+            every_block[number] = nn.Identity()
+
+    return type(kind.__name__, (kind,), {"__init__": build, "__module__": kind.__module__})
