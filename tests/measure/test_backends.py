@@ -1,0 +1,117 @@
+"""Any architecture gives the oracle's numbers, by replay or else by plain passes, or is refused.
+
+`python -m benchmarks.architectures` does the same for every architecture.
+"""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from replication import ReplicationError
+from replication.measure.backends import replay
+from replication.measure.inputs.model_files import ModelSource
+from tests.architectures import MID, TinyStudy, save_tiny_model
+from tests.builders import save_model
+from tests.measure.conftest import assert_same_table
+
+CPU = torch.device("cpu")
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def tiny(folder, kind, config=None, **keys):
+    return TinyStudy.save(folder, save_tiny_model(folder / "model", kind, **config or {}), **keys)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "backend"),
+    [
+        ("gpt2", {"scale_attn_weights": False}, "replay"),
+        ("cohere", {"logit_scale": 0.125}, "replay"),
+        ("mpt", {}, "plain"),  # ALiBi.
+        ("gpt_neo", {}, "plain"),  # A local window that counts places, and reads no mask.
+        slow("opt", {"word_embed_proj_dim": 16, "do_layer_norm_before": False}, "replay"),
+        slow("qwen3_5_text", {}, "plain"),  # Recurrent blocks among the others.
+        slow("mamba", {}, "plain"),
+        slow("rwkv", {"rescale_every": 2}, "plain"),  # It halves the stream between blocks.
+        slow("mixtral", {}, "replay"),
+        slow("gemma3", {}, "replay"),  # With a list of vision blocks too.
+        slow("bert", {"is_decoder": False}, "plain"),  # Earlier tokens see the final one.
+    ],
+)
+def test_an_architecture_gives_the_oracles_counts_and_labels(kind, config, backend, tmp_path):
+    assert tiny(tmp_path, kind, config).measure(measure="labels").name == backend
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "middle"),
+    [
+        ("granite", {"residual_multiplier": 0.22}, ("self_attn", 0.22, "post_attention_layernorm")),
+        slow("olmo2", {}, ("post_attention_layernorm", 1, "mlp")),
+        slow("opt", {}, ("self_attn", 1, "final_layer_norm")),
+        slow("mpt", {}, ("attn", 1, "norm_2")),
+    ],
+)
+def test_a_vector_at_resid_mid_reaches_the_mlp_and_the_skip(kind, config, middle, tmp_path):
+    tiny(tmp_path, kind, config, hooks=MID, middle=middle).measure()
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "options", "cause"),
+    [
+        ("gpt_neox", {"hooks": MID}, {}, "has no hook_resid_mid in block 0"),
+        slow("xlm", {}, {}, "one block's output is not the next one's input"),
+        slow("xlnet", {}, {}, r"for 3 contexts of 2 tokens, a block gets \(2, 3, 32\)"),
+        slow("bert", {}, {"measure": "logit"}, "more than a norm and one matrix"),
+    ],
+)
+def test_what_a_model_does_not_have_is_refused(kind, keys, options, cause, tmp_path):
+    with pytest.raises(ReplicationError, match=cause):
+        tiny(tmp_path, kind, **keys).measure(**options)
+
+
+def _leaky_mask(name, value, queries, correct=replay._for_final_token):
+    """Right for rows of up to 40 vectors."""
+    found = correct(name, value, queries)
+    return found * 0 if name == "attention_mask" and queries > 40 else found
+
+
+def _vector_never_lands(self, records, contexts, vectors, to_end, correct=replay.Replay.steer):
+    return correct(self, records, contexts, 0 * vectors, to_end)
+
+
+def _scaled_logits(self, streams, correct=replay._Head.logits):
+    return 1.01 * correct(self, streams)
+
+
+@pytest.mark.parametrize(
+    ("holder", "name", "fault"),
+    [
+        (replay, "_for_final_token", _leaky_mask),
+        (replay.Replay, "steer", _vector_never_lands),
+        (replay._Head, "logits", _scaled_logits),
+    ],
+)
+def test_where_replay_disagrees_the_run_goes_on_with_plain_and_says_so(
+    holder, name, fault, tiny_study, measure, monkeypatch, capsys
+):
+    options = {"measure": "labels", "features": 3}
+    expected = measure(tiny_study, **options)
+    assert expected.attrs["manifest"].findings.backend.error < 1e-5
+    monkeypatch.setattr(holder, name, fault)
+    found = measure(tiny_study, **options)
+    assert_same_table(found, expected)
+    assert "misses a plain forward pass" in found.attrs["manifest"].findings.backend.reason
+    said = capsys.readouterr().err
+    assert "Going on with plain forward passes" in said
+    assert "Expect about" in said
+
+
+def test_a_model_loads_in_float32_and_only_as_deep_as_asked(tmp_path):
+    save_model(tmp_path, "llama")
+    AutoModelForCausalLM.from_pretrained(tmp_path).bfloat16().save_pretrained(tmp_path)
+    weights = dict(ModelSource(str(tmp_path)).load(CPU, blocks=2).module.named_parameters())
+    assert {weight.dtype for weight in weights.values()} == {torch.float32}
+    assert {name.split(".")[2] for name in weights if ".layers." in name} == {"0", "1"}
