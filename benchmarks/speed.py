@@ -12,17 +12,20 @@ import numpy as np
 import pandas as pd
 import torch
 import typer
+from transformers import GPT2Config
 
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
-from replication.measure.device import choose_device, float32_kernels
+from replication.measure.device import choose_device
+from replication.measure.kernels import Kernels
+from replication.measure.state import own_state
 from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
 from tests.oracle import Oracle, count_range
 
 GPT2_HOOKS = ["blocks.8.hook_resid_pre", "blocks.10.hook_resid_pre"]
 PYTHIA_HOOKS = ["blocks.4.hook_resid_post", "blocks.5.hook_resid_post"]
-TIMED_FEATURES, CLEAN_BATCH = 4, 32
+TIMED_FEATURES, CLEAN_BATCH = 3, 32
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,11 @@ class Timed:
 
     @property
     def per_feature(self) -> float:
-        return self.stages["steering"] / self.features
+        return (self.stages["steering"] + self.stages.get("labels", 0)) / self.features
+
+    @property
+    def after_loading(self) -> float:
+        return sum(self.stages.values()) - self.stages["loading"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ def run(
 
 
 def baseline(study: Path, ours: Timed, device: torch.device, rounding: float = 1e-4) -> Baseline:
-    """Time the notebook's method on a few of a run's features, and hold the run to its counts."""
+    """Time the notebook's method on our kernels and a few features, and hold the run to it."""
     settings, chosen = resolve_study(study).study, np.load(ours.folder / "selection.npz")
     saes = [load_dictionary(sae, "", device).sae for sae in (settings.steered, settings.downstream)]
     oracle = Oracle(settings.model, *saes, device=str(device))
@@ -75,24 +82,26 @@ def baseline(study: Path, ours: Timed, device: torch.device, rounding: float = 1
         if not least - 1e-9 <= table["collateral"][number] <= most + 1e-9:
             raise SystemExit(f"Row {number} of {ours.folder} is not in [{least}, {most}].")
 
-    clean(0)
-    per_batch, per_feature = (
-        median(seconds_of(partial(work, number)) for number in range(TIMED_FEATURES))
-        for work in (clean, steer)
-    )
+    with own_state(device):
+        clean(0)
+        per_batch, per_feature = (
+            median(seconds_of(partial(work, number)) for number in range(TIMED_FEATURES))
+            for work in (clean, steer)
+        )
     return Baseline(per_batch * len(tokens) / CLEAN_BATCH, per_feature)
 
 
 def peak_flops(device: torch.device) -> float:
-    left, right = torch.randn(1024, 768, device=device), torch.randn(768, 3072, device=device)
+    rows = 1024 if device.type == "cpu" else 16_384
+    left, right = torch.randn(rows, 768, device=device), torch.randn(768, 3072, device=device)
 
     def products() -> Any:
         for _ in range(20):
             product = left @ right
         return product[0, 0].item()
 
-    with float32_kernels(device):
-        return 20 * 2 * 1024 * 768 * 3072 / min(seconds_of(products) for _ in range(10))
+    with own_state(device):
+        return 20 * 2 * rows * 768 * 3072 / min(seconds_of(products) for _ in range(10))
 
 
 def show(what: str, timed: Timed, theirs: float, target: str = "") -> None:
@@ -110,15 +119,16 @@ def show_shares(cold: Timed, many: Timed, peak: float) -> None:
     """The arithmetic that GPT-2 needs at layers 8 to 10, counting matrix products alone."""
     width, d_sae, contexts = 768, 24_576, 2048
     block, product = 24 * width**2, 2 * width
-    pair = 2 * block + 2 * product * 2048
+    pair = 2 * block + product * 2048
     header("stage", "seconds", f"share of the measured peak, {peak / 1e9:.0f} GFLOP/s")
     for timed, stage, flops in (
         (cold, "loading", 0),
         (cold, "clean pass", contexts * (48 * 9.25 + 2) * block),
-        (cold, "health checks", 16 * (48 * 10 + 6) * block),
-        (cold, "encoding", contexts * product * (4 * d_sae + 2048)),
+        (cold, "comparing backends", 0),
+        (cold, "encoding", contexts * product * 2 * d_sae),
         (cold, "predictors", cold.features * product * d_sae),
         (cold, "steering", cold.features * 48 * pair),
+        (many, "choosing contexts", 0),
         (many, "predictors", many.features * product * d_sae),
         (many, "scatter model", many.features * product * (2 * 3072 + 2048)),
         (many, "steering", many.features * 48 * pair),
@@ -129,60 +139,81 @@ def show_shares(cold: Timed, many: Timed, peak: float) -> None:
     row("imports, judging and reports", f"{cold.cost.seconds - sum(cold.stages.values()):.1f}", "")
 
 
+def show_gpt2(study: Path, device: torch.device) -> tuple[Timed, Timed, Baseline]:
+    is_cpu = device.type == "cpu"
+    cold = run(study, device, "cold", cold=True)
+    theirs = baseline(study, cold, device)
+    show("300 features, cold, whole process", cold, theirs.study(), "30" if is_cpu else "")
+    ratio, goal = f"{theirs.study() / cold.after_loading:.0f}", "" if is_cpu else "15"
+    row("the same, after imports and loading", "", f"{cold.after_loading:.1f} s", ratio, goal, "")
+    second = run(study, device, "second", "--seed", 1, "--alpha", 2)
+    show("a second seed and alpha", second, theirs.study(), "200" if is_cpu else "")
+    many = run(study, device, "many", "--features", 7500)
+    show("7,500 features, on the cached clean pass", many, 7500 * theirs.per_feature)
+    show_steering("steering, per feature of 7,500", many, theirs, "750" if is_cpu else "300")
+    show_steering("steering, per feature of 300", second, theirs)
+    return cold, many, theirs
+
+
+def show_large_shapes(folder: Path, device: torch.device) -> None:
+    for name, shape in stand_ins.LARGE_SHAPES.items():
+        model, corpus = folder / name / "model", folder / name / "corpus.txt"
+        stand_ins.save_random_model(model, corpus, shape.config, device)
+        studies = stand_ins.save_studies(
+            folder / name, str(model), shape.hooks, shape.d_sae, corpus, device
+        )
+        ids = ",".join(map(str, range(shape.features)))
+        timed = run(studies["standard"], device, "run", "--feature-ids", ids, cold=True)
+        what = f"{name} shape, {shape.features:,} features, after loading"
+        peak = f"{timed.cost.gigabytes:.2f} GB"
+        row(what, "", f"{timed.after_loading:.1f} s", "", f"{shape.goal_seconds} s", peak)
+
+
 def main(
     folder: Path,
     device: str = "cpu",
     random_weights: bool = False,
-    ten_times: bool = True,
-    other_shapes: bool = True,
+    labels: bool = True,
+    ten_times: bool = False,
+    large_shapes: bool = False,
 ) -> None:
-    """FOLDER keeps the stand-in SAEs between runs, and needs 20 GB free."""
+    """FOLDER keeps the stand-in SAEs between runs. It needs 6 GB, and 40 with the last two."""
     folder, where = folder.resolve(), choose_device(device)
     folder.mkdir(parents=True, exist_ok=True)
     corpus, model = folder / "corpus.txt", "openai-community/gpt2"
     if random_weights:
         model = str(folder / "random-gpt2")
-        stand_ins.save_random_gpt2(Path(model), corpus)
+        stand_ins.save_random_model(Path(model), corpus, GPT2Config(), where)
     else:
         stand_ins.save_corpus(corpus)
     gpt2 = stand_ins.save_studies(
         folder / Path(model).name, model, GPT2_HOOKS, 24_576, corpus, where
     )
 
-    study = gpt2["standard"]
-    cold = run(study, where, "cold", cold=True)
-    theirs = baseline(study, cold, where)
-    header("what", "notebook's method", "this suite", "times faster", "target", "peak memory")
-    show_steering("steering, per feature", cold, theirs, "500")
-    show("300 features, cold, whole process", cold, theirs.study(), "25")
-    second = run(study, where, "second", "--seed", 1, "--alpha", 2)
-    show("a second run, another seed and alpha", second, theirs.study(), "100")
-    many = run(study, where, "many", "--features", 7500, cold=True)
-    show("7,500 features, cold, against their 300", many, theirs.study(), "10")
-    show_steering("steering, per feature, of 7,500", many, theirs)
-    labelled = run(study, where, "labels", "--measure", "labels")
-    show_steering("steering with all labels, per feature", labelled, theirs, "100")
-    show("300 features with all labels, cold", labelled, theirs.study())
+    print(f"Kernels, on both sides: {Kernels.of(where)}")
+    header("what", "notebook's method", "this suite", "times faster", "goal", "peak memory")
+    cold, many, theirs = show_gpt2(gpt2["standard"], where)
+    others = {"GPT-2, TopK": gpt2["topk"]}
+    if not random_weights:
+        name = "EleutherAI/pythia-70m-deduped"
+        pythia = stand_ins.save_studies(
+            folder / "pythia", name, PYTHIA_HOOKS, 32_768, corpus, where
+        )
+        others |= {"Pythia-70M, ReLU": pythia["standard"], "Pythia-70M, TopK": pythia["topk"]}
+    for label, other in others.items():
+        timed = run(other, where, other.stem)
+        their_own = baseline(other, timed, where, 2e-3 if "Pythia" in label else 1e-4)
+        show_steering(f"{label}: steering, per feature of 300", timed, their_own)
+    if labels:
+        labelled = run(gpt2["standard"], where, "labels", "--measure", "labels", cold=True)
+        show_steering("steering with labels, per feature of 300", labelled, theirs)
+        show("300 features with labels, cold", labelled, theirs.study())
     if ten_times:
-        long = run(study, where, "long", "--contexts", 20_480, cold=True)
+        long = run(gpt2["standard"], where, "long", "--contexts", 20_480, cold=True)
         show("300 features, 20,480 contexts", long, theirs.study() + 9 * theirs.clean_pass)
-    if other_shapes:
-        others = {"GPT-2, TopK": gpt2["topk"]}
-        if not random_weights:
-            name = "EleutherAI/pythia-70m-deduped"
-            pythia = stand_ins.save_studies(
-                folder / "pythia", name, PYTHIA_HOOKS, 32_768, corpus, where
-            )
-            others |= {"Pythia-70M, ReLU": pythia["standard"], "Pythia-70M, TopK": pythia["topk"]}
-        for label, other in others.items():
-            timed = run(other, where, other.stem, cold=True)
-            their_own = baseline(other, timed, where, 2e-3 if "Pythia" in label else 1e-4)
-            show_steering(f"{label}: steering, per feature", timed, their_own)
-            show(f"{label}: 300 features, cold", timed, their_own.study())
+    if large_shapes:
+        show_large_shapes(folder, where)
     show_shares(cold, many, peak_flops(where))
-    with float32_kernels(where):
-        helped = baseline(study, cold, where)
-    print(f"\nOn our kernels the notebook's method takes {helped.per_feature:.2f} s a feature.")
 
 
 if __name__ == "__main__":

@@ -2,13 +2,14 @@
 
 import json
 import random
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from sae_lens import SAE
 from torch import Tensor
-from transformers import AutoModelForCausalLM, GPT2Config
+from transformers import AutoModelForCausalLM, Gemma2Config, LlamaConfig
 
 from replication.make.train import collect_streams
 from replication.make.worlds import bias_for, random_texts, word_tokenizer
@@ -27,6 +28,26 @@ FITTED_CONTEXTS = 256
 MEDIAN_RATE, RATE_SPREAD, TOP_K = 0.0012, 1.35, 64
 
 
+@dataclass(frozen=True)
+class Shape:
+    config: Any
+    hooks: list[str]
+    d_sae: int
+    features: int
+    goal_seconds: int
+
+
+LLAMA = LlamaConfig(vocab_size=128_256, intermediate_size=14_336, num_key_value_heads=8)
+LARGE_SHAPES = {
+    "Gemma-2-2B": Shape(
+        Gemma2Config(), [f"blocks.{n}.hook_resid_post" for n in (12, 16)], 16_384, 7500, 25
+    ),
+    "Llama-3.1-8B": Shape(
+        LLAMA, [f"blocks.{n}.hook_resid_post" for n in (16, 20)], 32_768, 3000, 60
+    ),
+}
+
+
 def save_corpus(path: Path) -> None:
     """The shipped text, then its words shuffled into enough texts for ten times the contexts."""
     texts = Path(str(resolve_study().study.corpus.file)).read_text(encoding="utf-8").splitlines()
@@ -35,11 +56,12 @@ def save_corpus(path: Path) -> None:
     path.write_text("\n".join(texts), encoding="utf-8")
 
 
-def save_random_gpt2(folder: Path, corpus: Path) -> None:
-    """For a machine that cannot download GPT-2: its shape, with random weights and words."""
+def save_random_model(folder: Path, corpus: Path, config: Any, device: torch.device) -> None:
+    """For a machine that cannot download a model: its shape, with random weights and words."""
     torch.manual_seed(0)
-    config = GPT2Config(bos_token_id=0, eos_token_id=0)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    config.bos_token_id = config.eos_token_id = 0
+    with device:
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     word_tokenizer(config.vocab_size).save_pretrained(folder)
     corpus.write_text("\n".join(random_texts(TEXTS, 50, 50, config.vocab_size, seed=0)))
 

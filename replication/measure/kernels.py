@@ -27,6 +27,8 @@ TIMED_ROUNDS = 7
 SMALLEST_ONEDNN_MATRIX = 1 << 17
 # oneDNN keeps a kernel of about a megabyte for every shape that it meets, so shapes are kept few.
 ONEDNN_ROW_STEP = 16
+# Few enough that all the passes of a GELU find them in the processor's cache.
+CACHED_FLOATS = 1 << 17
 TANH_GELUS = ("NewGELUActivation", "GELUTanh", "PytorchGELUTanh")
 
 
@@ -56,15 +58,18 @@ class OneDnnProducts(TorchDispatchMode):
 
 
 class SigmoidGELU(nn.Module):
-    """GELU's tanh form as x sigmoid(2u), since 1 + tanh(u) = 2 sigmoid(2u).
+    """GELU's tanh form, in place, as x sigmoid(2u), since 1 + tanh(u) = 2 sigmoid(2u).
 
     There u = sqrt(2 / pi) (x + 0.044715 x^3).
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        scale = 2 * (2 / torch.pi) ** 0.5
-        twice_u = torch.addcmul(x.new_full((), scale), x, x, value=scale * 0.044715).mul_(x)
-        return twice_u.sigmoid_().mul_(x)
+        scale = x.new_full((), 2 * (2 / torch.pi) ** 0.5)
+        rows = x.reshape(-1, x.shape[-1])
+        for part in rows.split(max(1, CACHED_FLOATS // x.shape[-1])):
+            twice_u = torch.addcmul(scale, part, part, value=scale.item() * 0.044715).mul_(part)
+            part.mul_(twice_u.sigmoid_())
+        return rows.view_as(x)
 
 
 class Kernels(BaseModel):
@@ -106,7 +111,7 @@ def _remembered(path: Path) -> Kernels:
 def time_kernels() -> Kernels:
     """Race each kernel against PyTorch's own, on the shapes of GPT-2's MLP."""
     stream, up, down = torch.ones(512, 768), torch.ones(768, 3072), torch.ones(3072, 768)
-    hidden = torch.linspace(-3, 3, 512 * 3072)
+    hidden = torch.linspace(-3, 3, 3072).expand(512, -1)
 
     def through_onednn() -> Tensor:
         with OneDnnProducts():
@@ -114,7 +119,9 @@ def time_kernels() -> Kernels:
 
     return Kernels(
         onednn_products=_wins(through_onednn, lambda: stream @ up @ down),
-        sigmoid_gelu=_wins(lambda: SigmoidGELU()(hidden), lambda: nn.GELU("tanh")(hidden)),
+        sigmoid_gelu=_wins(
+            lambda: SigmoidGELU()(hidden.clone()), lambda: nn.GELU("tanh")(hidden.clone())
+        ),
     )
 
 

@@ -27,7 +27,9 @@ def test_onednn_products_are_as_exact_as_float32(rows):
 
 def test_the_sigmoid_gelu_is_transformers_own():
     x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e20, 1e20])])
-    torch.testing.assert_close(kernels.SigmoidGELU()(x), NewGELUActivation()(x.double()).float())
+    torch.testing.assert_close(
+        kernels.SigmoidGELU()(x.clone()), NewGELUActivation()(x.double()).float()
+    )
 
 
 @has_onednn

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
+from transformer_lens.supported_models import MODEL_ALIASES
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from replication.errors import ReplicationError
@@ -21,7 +21,7 @@ PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_vers
 
 def official_name(name: str) -> str:
     """The Hub's name for a model that TransformerLens knows by an alias, such as gpt2-small."""
-    return resolve_model_alias(name) or name
+    return next((official for official, aliases in MODEL_ALIASES.items() if name in aliases), name)
 
 
 class ModelSource:

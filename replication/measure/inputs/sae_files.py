@@ -17,7 +17,6 @@ from sae_lens import SAE, TrainingSAE
 from sae_lens.loading.pretrained_sae_loaders import sparsify_disk_loader
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 from sae_lens.registry import SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY
-from transformer_lens.tools.model_registry.checkpoints import get_checkpoint_labels
 
 from replication.errors import ReplicationError
 from replication.measure.inputs.hub import loading
@@ -39,6 +38,8 @@ BLOCK_MODULE = re.compile(
     r"(?:(?:model|transformer|gpt_neox|decoder|language_model)\.)*"
     r"(?:layers|h|blocks)\.(\d+)(?:\.output)?"
 )
+# The training steps at which Pythia was saved. Its first version lacks those below 1,000.
+PYTHIA_STEPS = [0, *(2**power for power in range(10)), *range(1000, 143_001, 1000)]
 BRIDGE_HOOK = re.compile(r"blocks\.(\d+)\.hook_(in|out)")
 
 
@@ -92,15 +93,14 @@ def recorded_revision(sae: SAE[Any]) -> str | None:
         return None
     model = str(sae.cfg.metadata.model_name)
     with loading(f"the checkpoint that an SAE records for model '{model}'"):
-        if "pythia" in model.lower():
-            prefix = "step"
-        elif "stanford" in model.lower():
-            prefix = "checkpoint-"
-        else:
-            raise ValueError("only Pythia's and Stanford CRFM's checkpoints are Hub revisions")
+        if "stanford" in model.lower() and step is not None:
+            return f"checkpoint-{step}"
+        if "pythia" not in model.lower():
+            raise ValueError("only Pythia's checkpoints and Stanford CRFM's steps name a revision")
         if step is None:
-            step = get_checkpoint_labels(model)[0][int(loaded_with["checkpoint_index"])]
-    return f"{prefix}{step}"
+            steps = PYTHIA_STEPS[PYTHIA_STEPS.index(1000) :] if "v0" in model else PYTHIA_STEPS
+            step = steps[int(loaded_with["checkpoint_index"])]
+    return f"step{step}"
 
 
 @contextmanager
