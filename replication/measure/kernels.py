@@ -28,7 +28,7 @@ SMALLEST_ONEDNN_MATRIX = 1 << 17
 # oneDNN keeps a kernel of about a megabyte for every shape that it meets, so shapes are kept few.
 ONEDNN_ROW_STEP = 16
 # Few enough that all the passes of a GELU find them in the processor's cache.
-CACHED_FLOATS = 1 << 17
+FLOATS_PER_THREAD = 1 << 16
 TANH_GELUS = ("NewGELUActivation", "GELUTanh", "PytorchGELUTanh")
 
 
@@ -66,7 +66,8 @@ class SigmoidGELU(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         scale = x.new_full((), 2 * (2 / torch.pi) ** 0.5)
         rows = x.reshape(-1, x.shape[-1])
-        for part in rows.split(max(1, CACHED_FLOATS // x.shape[-1])):
+        cached_rows = FLOATS_PER_THREAD * torch.get_num_threads() // x.shape[-1]
+        for part in rows.split(max(1, cached_rows)):
             twice_u = torch.addcmul(scale, part, part, value=scale.item() * 0.044715).mul_(part)
             part.mul_(twice_u.sigmoid_())
         return rows.view_as(x)
