@@ -16,7 +16,9 @@ TOP_K = 200
 SAMPLED_TOKENS = 56
 CONTEXT_TOKENS = 47
 BATCH = 128
-FULL_TEXTS, SHORT_TEXTS, TRAINING_TEXTS = 2048, 48, 14_000
+FULL_TEXTS, SHORT_TEXTS, SCREENING_TEXTS, TRAINING_TEXTS = 2048, 48, 512, 14_000
+STUDY_SEED, TRAINING_SEED, SCREENING_SEED = 0, 1, 2
+OPENING_TOKENS = 16
 
 
 @torch.no_grad()
@@ -35,29 +37,36 @@ def sample_texts(model: Any, tokenizer: Any, seed: int) -> Iterator[str]:
         yield from (" ".join(text.split()) for text in tokenizer.batch_decode(tokens[:, 1:]))
 
 
+def full_texts(model: Any, tokenizer: Any, seed: int, seen: set[tuple[int, ...]]) -> Iterator[str]:
+    """Texts that fill a context, and whose opening is not in `seen`, to which it is added."""
+    for text in sample_texts(model, tokenizer, seed):
+        tokens = tokenizer.encode(text)
+        opening = tuple(tokens[:OPENING_TOKENS])
+        if len(text) > 200 and len(tokens) >= CONTEXT_TOKENS and opening not in seen:
+            seen.add(opening)
+            yield text
+
+
+def screening_texts(model: Any, tokenizer: Any, study: list[str]) -> list[str]:
+    """The texts that follow the study's own. Only screening reads so far."""
+    seen = {tuple(tokenizer.encode(text)[:OPENING_TOKENS]) for text in study}
+    return list(islice(full_texts(model, tokenizer, SCREENING_SEED, seen), SCREENING_TEXTS))
+
+
 def main(study_file: Path, training_file: Path) -> None:
     model = AutoModelForCausalLM.from_pretrained(MODEL)
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     seen: set[tuple[int, ...]] = set()
-
-    def full_texts(seed: int) -> Iterator[str]:
-        """Texts that fill a context and open unlike any before them, in either file."""
-        for text in sample_texts(model, tokenizer, seed):
-            tokens = tokenizer.encode(text)
-            opening = tuple(tokens[:16])
-            if len(text) > 200 and len(tokens) >= CONTEXT_TOKENS and opening not in seen:
-                seen.add(opening)
-                yield text
-
     with float32_kernels(torch.device("cpu")):
-        source = full_texts(seed=0)
+        source = full_texts(model, tokenizer, STUDY_SEED, seen)
         study = list(islice(source, FULL_TEXTS))
         cut = (tokenizer.decode(tokenizer.encode(text)[: CONTEXT_TOKENS - 4]) for text in source)
         short = islice((text.strip() for text in cut if len(text.strip()) > 200), SHORT_TEXTS)
         for number, text in enumerate(short, start=1):
             study.insert(number * (FULL_TEXTS // (SHORT_TEXTS + 1)), text)
+        study += screening_texts(model, tokenizer, study)
         study_file.write_text("\n".join(study) + "\n", encoding="utf-8")
-        training = islice(full_texts(seed=1), TRAINING_TEXTS)
+        training = islice(full_texts(model, tokenizer, TRAINING_SEED, seen), TRAINING_TEXTS)
         training_file.write_text("\n".join(training) + "\n", encoding="utf-8")
 
 

@@ -47,7 +47,7 @@ def test_the_shipped_text_has_full_and_short_texts():
         cut: list(cut_contexts(MINI.corpus, tokenizer, cut, 48, True))
         for cut in ("unpadded", "padded")
     }
-    assert len(cuts["unpadded"]) == 2048
+    assert len(cuts["unpadded"]) == 2048 + 512  # Screening reads the last 512.
     assert sum(context[-1] == tokenizer.eos_token_id for context in cuts["padded"]) == 48
 
 
