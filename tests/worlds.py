@@ -1,16 +1,7 @@
-"""The verdicts that each synthetic world is built to give."""
+"""The synthetic worlds, and pinned claim tables."""
 
-from tests.tables import HEADLINE
-
-RAW, FREQUENCY, SURVIVES, LOW, HIGH = HEADLINE
+WORLDS = ["synthetic-causal", "synthetic-disguise", "synthetic-null"]
 BEATS = "crowding-beats-frequency"
-
-PLANTED = {
-    "synthetic-causal": dict.fromkeys([*HEADLINE, BEATS], "pass"),
-    # Within a half some of frequency's range is left, so the halves have no planted verdict.
-    "synthetic-disguise": {RAW: "pass", FREQUENCY: "fail", SURVIVES: "fail", BEATS: "fail"},
-    "synthetic-null": dict.fromkeys([RAW, SURVIVES, LOW, HIGH], "fail") | {FREQUENCY: "pass"},
-}
 
 
 def pin(num_regression, assessment):

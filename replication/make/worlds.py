@@ -31,8 +31,10 @@ from replication.study.schema import Corpus
 
 WORLDS = ("causal", "disguise", "null")
 D_MODEL, VOCABULARY, CONTEXT_TOKENS, CONTEXTS, TEXTS = 48, 1024, 8, 1024, 1600
-CLUSTERS, CLUSTER_SIZE = 20, 24
-FEATURES = CLUSTERS * CLUSTER_SIZE
+# Enough features to decide each planted outcome. The hardest is to refute a floor of 0.1 in each
+# half of the null world, which takes over 4,000.
+CLUSTERS = {"causal": 20, "disguise": 50, "null": 200}
+CLUSTER_SIZE, DOWNSTREAM_FEATURES = 24, 480
 HOOKS = ("blocks.1.hook_resid_pre", "blocks.3.hook_resid_pre")
 END_OF_TEXT = "<|endoftext|>"
 EMBEDDING_SCALE = 3.0
@@ -99,22 +101,24 @@ def _save(folder: Path, hook: str, **weights: Tensor) -> None:
         prepend_bos=True,
         model_from_pretrained_kwargs={"center_writing_weights": True},
     )
+    d_sae = len(weights["W_dec"])
     with quiet_sae_lens():
         sae = StandardSAE(
-            StandardSAEConfig(D_MODEL, FEATURES, apply_b_dec_to_input=False, metadata=metadata)
+            StandardSAEConfig(D_MODEL, d_sae, apply_b_dec_to_input=False, metadata=metadata)
         )
     sae.load_state_dict(weights)
     sae.save_model(folder)
 
 
 def _build_world(world: str, folder: Path, steered: Tensor, downstream: Tensor) -> None:
-    rate, tightness, norm = torch.rand(3, FEATURES)
+    features = CLUSTERS[world] * CLUSTER_SIZE
+    rate, tightness, norm = torch.rand(3, features)
     if world == "disguise":
         tightness, norm = (0.6 * rate + 0.4 * noise for noise in (tightness, norm))
-    norms = torch.ones(FEATURES) if world == "causal" else _between(NORMS, norm)
+    norms = torch.ones(features) if world == "causal" else _between(NORMS, norm)
     rates, tight = _between(RATES, rate), _between(TIGHTNESS, tightness)[:, None]
-    centres = _directions(CLUSTERS).repeat(CLUSTER_SIZE, 1)
-    unit = normalize(tight.sqrt() * centres + (1 - tight).sqrt() * _directions(FEATURES), dim=1)
+    centres = _directions(CLUSTERS[world]).repeat(CLUSTER_SIZE, 1)
+    unit = normalize(tight.sqrt() * centres + (1 - tight).sqrt() * _directions(features), dim=1)
 
     # The dual frame, scaled up for the contexts that a feature sits out, rebuilds the stream.
     dual = torch.linalg.pinv(unit, rtol=1e-4)
@@ -125,9 +129,9 @@ def _build_world(world: str, folder: Path, steered: Tensor, downstream: Tensor) 
     missed = (steered - (steered @ encoder + bias).relu() @ decoder).mean(0)
     _save(folder / "steered", HOOKS[0], W_enc=encoder, b_enc=bias, W_dec=decoder, b_dec=missed)
 
-    read = unit if world == "causal" else _directions(FEATURES)
+    read = unit if world == "causal" else _directions(DOWNSTREAM_FEATURES)
     encoder = read.T * THRESHOLD / COUNTED_COSINE[world]
-    bias = bias_for(torch.full((FEATURES,), DOWNSTREAM_RATE), downstream @ encoder)
+    bias = bias_for(torch.full((DOWNSTREAM_FEATURES,), DOWNSTREAM_RATE), downstream @ encoder)
     inputs = torch.nn.functional.pad((downstream @ encoder + bias).relu(), (0, 1), value=1)
     fit = torch.linalg.lstsq(inputs, downstream).solution
     _save(folder / "downstream", HOOKS[1], W_enc=encoder, b_enc=bias, W_dec=fit[:-1], b_dec=fit[-1])

@@ -2,22 +2,30 @@ import pytest
 
 import replication
 from replication.make.worlds import build_worlds
-from tests.tables import verdicts
-from tests.worlds import PLANTED, pin
+from tests.tables import HEADLINE, outcomes
+from tests.worlds import BEATS, WORLDS, pin
+
+# The initials of the five headline outcomes, written apart from the product's own planted.yaml.
+PLANTED = {"synthetic-causal": "sssss", "synthetic-disguise": "srrss", "synthetic-null": "rsrrr"}
 
 
-@pytest.mark.parametrize("study", PLANTED)
+def assert_is_as_planted(study, assessment):
+    found = outcomes(assessment)
+    assert "".join(found[claim][0] for claim in HEADLINE) == PLANTED[study]
+    assert (found[BEATS] == "supported") == (study == "synthetic-causal")
+
+
+@pytest.mark.parametrize("study", WORLDS)
 def test_a_world_gives_its_planted_verdicts_and_its_pinned_table(study, run_of, num_regression):
-    assessment = run_of(study)
-    assert verdicts(assessment).items() >= PLANTED[study].items()
-    pin(num_regression, assessment)
+    assert_is_as_planted(study, run_of(study))
+    pin(num_regression, run_of(study))
 
 
-@pytest.mark.parametrize("study", PLANTED)
-def test_a_world_is_large_and_varied_enough_to_hold_its_truth(study, run_of):
+@pytest.mark.parametrize(("study", "features"), list(zip(WORLDS, [480, 1200, 4800], strict=True)))
+def test_a_world_is_large_and_varied_enough_to_hold_its_truth(study, features, run_of):
     table = run_of(study).evidence.table
     firings = 1024 * table.numbers("frequency")
-    assert len(table) == 300
+    assert len(table) == features
     assert 24 <= firings.min() < firings.max() <= 300
     assert table.numbers("collateral").std() > 1
 
@@ -26,7 +34,7 @@ def test_a_world_is_large_and_varied_enough_to_hold_its_truth(study, run_of):
 @pytest.mark.parametrize("seed", range(1, 6))
 def test_the_planted_truth_holds_in_worlds_built_from_other_seeds(seed, tmp_path):
     build_worlds(tmp_path, seed)
-    for study, planted in PLANTED.items():
+    for study in WORLDS:
         world = tmp_path / study.removeprefix("synthetic-")
         assessment = replication.run(
             study,
@@ -37,4 +45,4 @@ def test_the_planted_truth_holds_in_worlds_built_from_other_seeds(seed, tmp_path
             downstream=world / "downstream",
             corpus={"file": str(tmp_path / "corpus.txt"), "longer_than": 0},
         )
-        assert verdicts(assessment).items() >= planted.items()
+        assert_is_as_planted(study, assessment)
