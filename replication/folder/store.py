@@ -30,11 +30,23 @@ LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 def sha256(path: Path) -> str:
+    """A file's hash, as a manifest records it."""
+    return hashlib.sha256(_content(path)).hexdigest()
+
+
+def _content(path: Path) -> bytes:
     data = path.read_bytes()
     # Git on Windows rewrites the line ends of a committed run folder.
-    return hashlib.sha256(
-        data if path.suffix == ".npz" else data.replace(b"\r\n", b"\n")
-    ).hexdigest()
+    return data if path.suffix == ".npz" else data.replace(b"\r\n", b"\n")
+
+
+def _is_unaltered(path: Path, expected: str) -> bool:
+    """Whether a file has this hash, but for the final newline that editors add and remove."""
+    data = _content(path)
+    forms = [data]
+    if path.suffix != ".npz":
+        forms += [data.removesuffix(b"\n"), data + b"\n"]
+    return any(hashlib.sha256(form).hexdigest() == expected for form in forms)
 
 
 class RunFolder:
@@ -70,7 +82,7 @@ class RunFolder:
             )
         for name, expected in manifest.files.items():
             path = self.path / name
-            if not path.is_file() or sha256(path) != expected:
+            if not path.is_file() or not _is_unaltered(path, expected):
                 problem = "no longer matches" if path.is_file() else "is missing, though it is in"
                 raise ReplicationError(
                     f"{path} {problem} the run's manifest; restore it, or measure again into "
