@@ -1,4 +1,4 @@
-statement: Crowding predicts collateral in the half of features that fire more often.
+statement: "In the half of features that fire more often, crowding's rho with collateral is above 0.1."
 source: "The Kaggle notebook 'Is Decoder Crowding Real, or Just Frequency in Disguise?'"
 group: headline
 statistic:
@@ -6,7 +6,5 @@ statistic:
   y: collateral
   half: {column: frequency, side: high}
 holds: {above: 0.1}
-reported:
-  value: 0.449
-  n: 150
-  studies: [gpt2-small, gpt2-small-notebook, gpt2-small-unpadded]
+# Shown, not tested: the size is the claim notebook-high-firing.
+reported: {value: 0.449, studies: [gpt2-small-notebook]}

@@ -1,4 +1,4 @@
-statement: Decoder crowding predicts collateral.
+statement: "Crowding predicts collateral: rho is above 0.1 and, on the published GPT-2 SAEs, matches the paper's 0.466."
 source: "Duan, arXiv:2606.08365, Table 2 (second-hand, as yashb98/sae-steering-collateral-residualization quotes it)"
 group: headline
 statistic: {x: crowding, y: collateral}

@@ -6,9 +6,17 @@ from typing import TYPE_CHECKING
 from replication.errors import ReplicationError
 
 if TYPE_CHECKING:
-    from replication.api import check, measure_features, rank, run, save_reports
+    from replication.api import check, check_published, measure_features, rank, run, save_reports
 
-__all__ = ["ReplicationError", "check", "measure_features", "rank", "run", "save_reports"]
+__all__ = [
+    "ReplicationError",
+    "check",
+    "check_published",
+    "measure_features",
+    "rank",
+    "run",
+    "save_reports",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -1,5 +1,6 @@
 """The functions behind the command line and the pytest plugin."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -10,14 +11,19 @@ import pandas as pd
 
 from replication.cache import Cache
 from replication.errors import ReplicationError
+from replication.files import expand_home
 from replication.folder import identity, store
+from replication.judge import pooling
 from replication.judge.assessment import Assessment, assess
-from replication.judge.claims import load_claims
-from replication.judge.evidence import load_evidence
-from replication.report.ranking import rank_run
+from replication.judge.claims import ClaimFile, column_name, load_claims
+from replication.judge.evidence import Evidence, load_evidence, told_apart
+from replication.judge.published import load_published
+from replication.ranking import rank_dictionary, rank_run
+from replication.report.notebook import DisplayedAssessment
 from replication.study.load import load_plan
 
 PathLike = str | Path
+Source = PathLike | pd.DataFrame
 
 
 def run(
@@ -35,7 +41,7 @@ def run(
     `steered`, `downstream`, `corpus`, `features` and `seed`. `probe` adds the probes.
     """
     plan, folder = load_plan(study, **options), Path(out) if out else None
-    claims, store_of_passes = load_claims(), Cache.of_user() if cache else None
+    store_of_passes = Cache.of_user() if cache else None
     # All that can be refused before the seconds that torch takes to import.
     if (file := plan.study.corpus.file) and not Path(file).is_file():
         raise ReplicationError(f"corpus {file}: no such file")
@@ -48,7 +54,7 @@ def run(
     with open_run(plan, folder, device, store_of_passes) as opened:
         if probe:
             measure_probes(opened)
-        assessment = assess(load_evidence(opened.folder.path), claims)
+        assessment = check(opened.folder.path)
         save_reports([assessment], opened.folder.path)
     return assessment
 
@@ -59,77 +65,107 @@ def measure_features(study: PathLike | None = None, **arguments: Any) -> pd.Data
 
 
 def check(
-    path: PathLike,
+    path: Source | Sequence[Source],
     *,
     study: str | None = None,
     columns: Mapping[str, str] | None = None,
-    claims: PathLike | None = None,
+    claims: PathLike | Sequence[PathLike] | None = None,
+    pool: bool = False,
 ) -> Assessment:
-    """Judge a run folder or a table.
+    """Judge a run folder, a table's file or a DataFrame; or, with `pool`, a list of them as one.
 
-    `study` is what a table is checked as, `columns` maps our column names to its own, and `claims`
-    is a folder to judge in place of the built-in claims.
+    `study` is what a table is checked as, and `columns` maps our column names to its own. `claims`
+    is a folder, or a list of folders, to judge in place of the built-in claims.
     """
-    files = load_claims(Path(claims) if claims else None)
-    return assess(load_evidence(Path(path), study, columns), files)
+    sources = [path] if isinstance(path, str | os.PathLike | pd.DataFrame) else list(path)
+    if len(sources) != 1 and not pool:
+        raise ReplicationError("check takes one run folder or table, or several with pool=True")
+    (assessment,) = check_all(sources, [study] if study else [], columns or {}, claims, pool)
+    return assessment
+
+
+def check_published(
+    tables: PathLike | None = None, *, claims: PathLike | Sequence[PathLike] | None = None
+) -> list[Assessment]:
+    """Judge the follow-up's measurements of the published SAEs: an assessment for each setting.
+
+    The tables are downloaded and cached, unless `tables` is a folder that holds them.
+    """
+    files = _load_claims(claims)
+    return _assess_all(load_published(_path(tables) if tables else None), files)
 
 
 def save_reports(assessments: Sequence[Assessment], out: PathLike) -> None:
     """Write `report.html`, `.md` and `.json`, with the assessments side by side."""
     from replication.report.pages import write_reports
 
-    out = Path(out)
-    folders = {one.evidence.path.resolve() for one in assessments}
-    if (out / store.SELECTION).exists() and out.resolve() not in folders:
-        raise ReplicationError(f"{out} holds another run's reports; choose another folder")
-    write_reports(_told_apart(assessments), out)
+    folder = _path(out)
+    reported_on = {one.evidence.path.resolve() for one in assessments}
+    if (folder / store.SELECTION).exists() and folder.resolve() not in reported_on:
+        raise ReplicationError(f"{folder} holds another run's reports; choose another folder")
+    evidences = told_apart([one.evidence for one in assessments])
+    pairs = zip(assessments, evidences, strict=True)
+    write_reports([replace(one, evidence=evidence) for one, evidence in pairs], folder)
 
 
 def rank(
     source: PathLike, *, features: Sequence[int] | None = None, device: str | None = None
 ) -> pd.DataFrame:
     """Features from the cleanest on: a run folder's by collateral, or an SAE's by crowding."""
-    if (Path(source) / store.MANIFEST).is_file():
-        return rank_run(Path(source), features)
-
-    from replication.measure.crowding import rank_dictionary
-
-    return rank_dictionary(str(source), features, device)
+    if (_path(source) / store.MANIFEST).is_file():
+        return rank_run(_path(source), features)
+    return rank_dictionary(expand_home(source), features, device)
 
 
 def check_all(
-    paths: Sequence[Path], studies: Sequence[str], pairs: Sequence[str], claims: Path | None
+    sources: Sequence[Source],
+    studies: Sequence[str],
+    renames: Mapping[str, str],
+    claims: PathLike | Sequence[PathLike] | None,
+    pool: bool,
 ) -> list[Assessment]:
-    """`check` as the two fronts spell it: a study for all tables or for each, and OURS=THEIRS."""
+    """Judge each source, or their pool. `studies` has one name for all tables, or one for each."""
+    files = _load_claims(claims)
+    located = [one if isinstance(one, pd.DataFrame) else _path(one) for one in sources]
+    takes_options = [isinstance(one, pd.DataFrame) or not one.is_dir() for one in located]
+    if not any(takes_options):
+        takes_options = [True] * len(located)  # So that the run folders can refuse them.
+    if len(studies) not in (0, 1, sum(takes_options)):
+        raise ReplicationError(
+            f"--study: give it once, or {sum(takes_options)} times: once for each table"
+        )
+    names = cycle([None if name == "none" else name for name in studies] or [None])
+    evidences = [
+        load_evidence(one, next(names), renames) if is_table else load_evidence(one)
+        for one, is_table in zip(located, takes_options, strict=True)
+    ]
+    return _assess_all([pooling.pool(evidences)] if pool else told_apart(evidences), files)
+
+
+def parse_renames(pairs: Sequence[str]) -> dict[str, str]:
+    """Our name for a column and the table's own, from each OURS=THEIRS."""
     renames: dict[str, str] = {}
     for pair in pairs:
         ours, _, theirs = (part.strip() for part in pair.partition("="))
         if not ours or not theirs:
             raise ReplicationError(f"--column: expected OURS=THEIRS, not '{pair}'")
-        if renames.setdefault(ours, theirs) != theirs:
+        if renames.setdefault(column_name(ours), theirs) != theirs:
             raise ReplicationError(f"--column: '{ours}' is given twice")
-    # With no table among the paths, the options go to the run folders, which check them.
-    takers = [not path.is_dir() for path in paths]
-    takers = takers if any(takers) else [True] * len(paths)
-    if len(studies) not in (0, 1, sum(takers)):
-        raise ReplicationError(
-            f"--study: give it once, or {sum(takers)} times: once for each table"
-        )
-    names = cycle([None if name == "none" else name for name in studies] or [None])
-    return [
-        check(path, study=next(names), columns=renames, claims=claims)
-        if takes_options
-        else check(path, claims=claims)
-        for path, takes_options in zip(paths, takers, strict=True)
-    ]
+    return renames
 
 
-def _told_apart(assessments: Sequence[Assessment]) -> list[Assessment]:
-    """The same assessments, named by their paths where their names are alike."""
-    names = [one.evidence.name for one in assessments]
-    return [
-        replace(one, evidence=replace(one.evidence, name=str(one.evidence.path)))
-        if names.count(one.evidence.name) > 1
-        else one
-        for one in assessments
-    ]
+def _assess_all(evidences: Sequence[Evidence], files: Sequence[ClaimFile]) -> list[Assessment]:
+    studies = {evidence.study for evidence in evidences}
+    return [DisplayedAssessment.of(assess(evidence, files, studies)) for evidence in evidences]
+
+
+def _load_claims(folders: PathLike | Sequence[PathLike] | None) -> list[ClaimFile]:
+    if not folders:
+        return load_claims()
+    if isinstance(folders, str | os.PathLike):
+        return load_claims(_path(folders))
+    return load_claims(*map(_path, folders))
+
+
+def _path(given: PathLike) -> Path:
+    return Path(expand_home(given))

@@ -10,9 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from replication import bundled
+from replication.command_group import CommandGroup, exiting_on_closed_pipe
 from replication.errors import ReplicationError, cause
 
 app = typer.Typer(
+    cls=CommandGroup,
     help="Test claims about the side effects of steering a language model along SAE features.",
     no_args_is_help=True,
     add_completion=False,
@@ -106,12 +108,12 @@ def run(
 @app.command()
 def check(
     paths: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(
-            metavar="RUN_DIR|TABLE...",
+            metavar="[RUN_DIR|TABLE]...",
             help="Run folders, or CSV, TSV or Parquet tables. Several stand side by side.",
         ),
-    ],
+    ] = None,
     study: Annotated[
         list[str] | None,
         option(
@@ -122,15 +124,37 @@ def check(
         list[str] | None, option("OURS=THEIRS", "Read a table's column under our name.")
     ] = None,
     claims: Annotated[
-        Path | None, option("DIR", "Judge these claims, not the built-in ones.")
+        list[Path] | None,
+        option("DIR", "Judge these claims, not the built-in ones. May be repeated."),
+    ] = None,
+    pool: Annotated[
+        bool, typer.Option("--pool", help="Judge samples of one dictionary and protocol as one.")
+    ] = False,
+    published: Annotated[
+        bool,
+        typer.Option("--published", help="Fetch and judge others' tables of the published SAEs."),
+    ] = False,
+    tables: Annotated[
+        Path | None, option("DIR", "With --published: read the tables from here.")
     ] = None,
     out: Annotated[Path | None, option("DIR", "Save the reports here.")] = None,
 ) -> None:
-    """Judge the claims. Exit 0 if all pass, 1 if one fails, 2 on bad input."""
+    """Judge the claims. Exit 0 if all are supported, 1 if one is not, 2 on bad input."""
+    if published and (paths or study or column or pool):
+        raise ReplicationError("--published takes no table, --study, --column or --pool")
+    if tables and not published:
+        raise ReplicationError("--tables goes with --published")
+    if not paths and not published:
+        raise ReplicationError("give a run folder or a table, or --published")
+
     from replication import api
     from replication.report import terminal
 
-    assessments = api.check_all(paths, study or [], column or [], claims)
+    if paths:
+        renames = api.parse_renames(column or [])
+        assessments = api.check_all(paths, study or [], renames, claims, pool)
+    else:
+        assessments = api.check_published(tables, claims=claims)
     note = "Add --out DIR to save the report."
     if out:
         api.save_reports(assessments, out)
@@ -151,15 +175,16 @@ def rank(
 ) -> None:
     """Rank features, cleanest first: a run's by collateral, an SAE's by crowding."""
     from replication import api
-    from replication.files import write_text
+    from replication.files import expand_home, write_text
     from replication.report import ranking
 
+    out = Path(expand_home(out)) if out else None
     if out and out.exists():
         raise ReplicationError(f"{out} exists; remove it or choose another --out")
     ids = None if features is None else _ids(features, "--feature-ids")
     table = api.rank(source, features=ids, device=device)
     if out:
-        write_text(out, table.to_csv(index=False, lineterminator="\n"))
+        write_text(out, ranking.as_csv(table))
     print(*ranking.render(table, max(top, len(ids or []))), sep="\n")
 
 
@@ -221,6 +246,7 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them all."
         print(f"  {entry.folder.name}  {entry.size / GIGABYTE:6.2f} GB  used {used:%Y-%m-%d %H:%M}")
 
 
+@exiting_on_closed_pipe()
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.

@@ -1,4 +1,4 @@
-"""Writes that a kill or a full disk cannot leave half done."""
+"""Paths as users type them, and writes that a kill or a full disk cannot leave half done."""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +7,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 UNFINISHED_SUFFIX = ".unfinished"
+
+
+def expand_home(path: str | Path) -> str:
+    """The path with `~` expanded. Unlike Path's own method, it lets a name like `~old.csv` be."""
+    return os.path.expanduser(path)  # noqa: PTH111
 
 
 @contextmanager

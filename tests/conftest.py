@@ -69,7 +69,7 @@ def run_of(tmp_path_factory):
     return run
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def outside_data(request):
     if folder := request.config.getoption("outside_data"):
         return folder

@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 
+from replication.report.reasons import explain
+
 HEADLINE = [
     "crowding-predicts-collateral",
     "frequency-does-not-predict",
@@ -45,6 +47,15 @@ def write_claim(folder, name="mine", **overrides):
 
 def verdicts(assessment):
     return {result.id: result.verdict for result in assessment.results}
+
+
+def outcomes(assessment):
+    return {result.id: result.outcome for result in assessment.results}
+
+
+def reason(assessment, claim_id):
+    (result,) = (result for result in assessment.results if result.id == claim_id)
+    return str(explain(result, assessment.evidence))
 
 
 def estimates(assessment):

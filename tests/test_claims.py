@@ -1,5 +1,6 @@
 """One case for each claim on each study."""
 
+import textwrap
 from functools import cache
 from pathlib import Path
 
@@ -7,31 +8,29 @@ import pytest
 
 import replication
 from replication.judge.claims import load_claims
+from replication.judge.planted import planted_outcomes
 from replication.judge.verdicts import is_about
-from replication.pytest_claims import verify
+from replication.plugin.cases import record, verify
+from replication.report import terminal
 from replication.study.load import load_plan
-from tests.worlds import PLANTED
+from tests.worlds import WORLDS
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]
+LINE = 100
 
 
 def cases(study, marks=()):
     plan = load_plan(study)
+    setting = None if plan.changed else plan.name
+    groups = ["headline", "notebook"]
+    if plan.study.measure:
+        groups += ["paper", "follow-up"]
     for file in load_claims():
-        if study in PLANTED and file.id not in PLANTED[study]:
-            continue
-        asked_for = file.claim.group != "paper" or plan.study.measure
-        setting = None if plan.changed else plan.name
-        if file.claim.group != "probes" and asked_for and is_about(file.claim, plan.name, setting):
-            planted = []
-            if PLANTED.get(study, {}).get(file.id) == "fail":
-                reason = "this world is built for the claim to fail"
-                planted = [
-                    pytest.mark.xfail(reason=reason, strict=True, raises=pytest.fail.Exception)
-                ]
-            yield pytest.param(
-                study, file.id, id=f"{plan.name}-{file.id}", marks=[*marks, *planted]
-            )
+        if file.claim.group in groups and is_about(file.claim, plan.name, setting):
+            name = f"{plan.name}-{file.id}"
+            if planted := planted_outcomes().get(study, {}).get(file.id):
+                name += f"-is-{planted.replace(' ', '-')}-as-planted"
+            yield pytest.param(study, file.id, id=name, marks=marks)
 
 
 def pytest_generate_tests(metafunc):
@@ -40,7 +39,7 @@ def pytest_generate_tests(metafunc):
     except replication.ReplicationError as error:
         pytest.fail(str(error), pytrace=False)
     if not found:
-        found += [case for study in PLANTED for case in cases(study)]
+        found += [case for study in WORLDS for case in cases(study)]
         found += [case for study in PUBLISHED_GPT2 for case in cases(study, [pytest.mark.gpu])]
     metafunc.parametrize(("study", "claim"), found)
 
@@ -51,14 +50,29 @@ def kept_run(study):
     try:
         return replication.run(study)
     except replication.ReplicationError as error:
-        problem = f"{Path(study).name} did not run: {error}"
-    pytest.exit(problem, returncode=2)
+        problems = str(error).split("; and ")
+    name = Path(study).name
+    print(f"\n{name} did not run:")
+    for problem in problems:
+        # A library's account of a failed download goes on for lines; the run command shows it.
+        is_download = problem.startswith("cannot load")
+        print(
+            " -",
+            textwrap.shorten(problem, LINE - 3, placeholder=" ...") if is_download else problem,
+        )
+    print(f"For the errors in full: replication run {study}")
+    print("For others' measurements, which need no weights: replication check --published")
+    pytest.exit(f"no claim was tested on {name}", returncode=2)
 
 
 def test_claim(study, claim, request, run_of, capsys):
-    if study in PLANTED:
+    if study in WORLDS:
         assessment = run_of(study)
+        result = record(request.node, assessment, claim)
+        if not result.is_as_planted:
+            found = terminal.failure(result, assessment.evidence)
+            pytest.fail(f"planted: {result.planted}\n{found}", pytrace=False)
     else:
         with capsys.disabled():  # Shows the device and the progress.
             assessment = kept_run(study)
-    verify(request.node, assessment, claim)
+        verify(request.node, assessment, claim)

@@ -1,4 +1,4 @@
-statement: Crowding predicts collateral better than frequency does.
+statement: "Crowding's rho with collateral, less frequency's, is above 0."
 source: "The Kaggle notebook (a margin of 0.30) and Duan, arXiv:2606.08365 (0.43 to 0.47)"
 group: notebook
 statistic:

@@ -1,4 +1,4 @@
-statement: Crowding correlates with collateral as strongly as the notebook found.
+statement: "Crowding's rho with collateral matches the notebook's 0.548."
 source: "The Kaggle notebook 'Is Decoder Crowding Real, or Just Frequency in Disguise?'"
 group: notebook
 statistic: {x: crowding, y: collateral}

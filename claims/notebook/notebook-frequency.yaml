@@ -1,4 +1,4 @@
-statement: Frequency correlates with collateral as strongly as the notebook found.
+statement: "Frequency's rho with collateral matches the notebook's 0.248."
 source: "The Kaggle notebook 'Is Decoder Crowding Real, or Just Frequency in Disguise?'"
 group: notebook
 statistic: {x: frequency, y: collateral}

@@ -1,4 +1,4 @@
-statement: Activation magnitude correlates with collateral as strongly as the notebook found.
+statement: "Activation magnitude's rho with collateral matches the notebook's 0.230."
 source: "The Kaggle notebook 'Is Decoder Crowding Real, or Just Frequency in Disguise?'"
 group: notebook
 statistic: {x: act_mag, y: collateral}

@@ -1,4 +1,4 @@
-statement: On held-out features, all predictors together predict collateral better than frequency alone.
+statement: "On held-out features, a ridge on all predictors has a higher rho with collateral than a ridge on frequency alone."
 source: "Duan, arXiv:2606.08365"
 group: paper
 statistic:

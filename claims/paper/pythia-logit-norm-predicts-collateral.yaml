@@ -1,4 +1,4 @@
-statement: On Pythia-70M, the L2 norm of the direct logit effect predicts collateral.
+statement: "On Pythia-70M, the direct logit norm's rho with collateral is above 0.1 and, under the paper's protocol, matches its 0.391."
 source: "Duan, arXiv:2606.08365, Table 2 (second-hand, as yashb98/sae-steering-collateral-residualization quotes it)"
 group: paper
 studies: [pythia-70m]

@@ -1,4 +1,4 @@
-statement: Crowding over 5 neighbours predicts collateral.
+statement: "Crowding over 5 neighbours has a rho with collateral above 0.1."
 source: Ours, not the sources'
 group: probes
 statistic: {x: crowding_over_5_robust, y: collateral}

@@ -1,4 +1,4 @@
-statement: The direct path predicts collateral better than crowding does.
+statement: "The direct path has a higher rho with collateral than crowding has."
 source: Ours, not the sources'
 group: probes
 statistic:

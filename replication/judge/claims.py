@@ -1,5 +1,6 @@
 """The claim language, and folders of claim files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
@@ -18,7 +19,7 @@ from replication.documents import (
 )
 from replication.errors import ReplicationError
 
-Group = Literal["headline", "yours", "notebook", "paper", "probes"]
+Group = Literal["headline", "yours", "notebook", "paper", "follow-up", "probes"]
 
 
 def column_name(name: str) -> str:
@@ -57,8 +58,10 @@ class Term(Document):
 
     @property
     def columns(self) -> list[str]:
-        half = self.half and self.half.column
-        named = [self.x, *(self.predictors or []), self.y, *self.controls, half]
+        """The columns that it reads."""
+        named = [self.x, *(self.predictors or []), self.y, *self.controls]
+        if self.half:
+            named.append(self.half.column)
         return [name for name in named if name]
 
 
@@ -89,17 +92,25 @@ class Statistic(Term):
 
     @property
     def terms(self) -> list[Term]:
+        """The first correlation and, if there is one, the second in full."""
         first = Term(**{key: getattr(self, key) for key in Term.model_fields})
         if self.minus is None:
             return [first]
-        own = {key: getattr(self.minus, key) for key in self.minus.model_fields_set}
-        replaced = {"x": None, "predictors": None} if {"x", "predictors"} & set(own) else {}
-        return [first, first.model_copy(update=replaced | own)]
+        given = {key: getattr(self.minus, key) for key in self.minus.model_fields_set}
+        if "x" in given or "predictors" in given:
+            given = {"x": None, "predictors": None} | given  # Either one replaces both.
+        return [first, first.model_copy(update=given)]
 
     @property
     def columns(self) -> list[str]:
         named = [name for term in self.terms for name in term.columns]
-        return list(dict.fromkeys([*named, *filter(None, [self.groups])]))
+        if self.groups:
+            named.append(self.groups)
+        return list(dict.fromkeys(named))
+
+    @property
+    def is_one_correlation(self) -> bool:
+        return self.minus is None and self.groups is None
 
 
 class Holds(Document):
@@ -139,19 +150,21 @@ class Claim(Document):
     statement: Text
     source: Text | None = None
     group: Group = "yours"
-    """Where the report lists it. Claims of the last three are not run if a column is missing."""
+    """Where the report lists it. Only `headline` and `yours` take a missing column as an error."""
     studies: Studies = "all"
     """The studies that the claim is about."""
     statistic: Statistic
     holds: Holds | None = None
     reported: Reported | None = None
     known_failures: dict[Text, Text] = {}
-    """By study, why the claim is known to fail there. An xfail in pytest; still FAIL in reports."""
+    """By study, why the claim is known to fail there. An xfail in pytest; `check` still fails."""
+    own_studies: list[Text] = []
+    """Your own studies among those named above, so that they are not taken for misspellings."""
 
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
         statistic, reported = self.statistic, self.reported
-        is_single = not (statistic.minus or statistic.groups)
+        is_single = statistic.is_one_correlation
         if not self.holds and not (reported and reported.n):
             raise ValueError("the claim tests nothing; give holds, or reported with its n")
         if self.holds and self.holds.retains and not (is_single and statistic.controls):
@@ -167,11 +180,22 @@ class Claim(Document):
 
     @property
     def needs_its_columns(self) -> bool:
+        """Whether a missing column is bad input, and not just a reason to leave the claim out."""
         return self.group in ("headline", "yours")
+
+    @property
+    def lists_of_studies(self) -> list[list[str]]:
+        """Each place where the claim names studies."""
+        places = [self.studies, list(self.known_failures)]
+        if self.reported:
+            places.append(self.reported.studies)
+        return [names for names in places if isinstance(names, list)]
 
 
 @dataclass(frozen=True)
 class ClaimFile:
+    """A claim, and the file that gives it its id."""
+
     path: Path
     claim: Claim
 
@@ -180,25 +204,43 @@ class ClaimFile:
         return self.path.stem
 
 
-def load_claims(folder: Path | None = None) -> list[ClaimFile]:
-    """Every claim in a folder and below it; by default the built-in ones."""
-    folder = folder or bundled.CLAIMS
-    if not folder.is_dir():
-        raise ReplicationError(f"{folder}: no such folder of claims")
+def load_claims(*folders: Path) -> list[ClaimFile]:
+    """Every claim in these folders and below them; by default the built-in ones."""
     found: dict[str, ClaimFile] = {}
-    for path in sorted(folder.rglob("*")):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix.lower() in YAML_SUFFIXES and not hidden:
-            if twin := found.get(path.stem.lower()):
+    for folder in folders or [bundled.CLAIMS]:
+        if not folder.is_dir():
+            raise ReplicationError(f"{folder}: no such folder of claims")
+        paths = list(_claim_paths(folder))
+        if not paths:
+            raise ReplicationError(f"{folder}: no claim to judge; it holds no .yaml or .yml file")
+        for path in paths:
+            twin = found.get(path.stem.lower())
+            if twin is None:
+                found[path.stem.lower()] = ClaimFile(path, validate(Claim, read_yaml(path), path))
+            elif not path.samefile(twin.path):
                 raise ReplicationError(f"{path} and {twin.path} share the id '{path.stem}'")
-            found[path.stem.lower()] = ClaimFile(path, validate(Claim, read_yaml(path), path))
-    if not found:
-        raise ReplicationError(f"{folder}: no claim to judge; it holds no .yaml or .yml file")
+    return sorted(found.values(), key=_reading_order)
 
-    def reading_order(file: ClaimFile) -> tuple[int, bool, bool, int]:
-        statistic = file.claim.statistic
-        group = get_args(Group).index(file.claim.group)
-        is_high = bool(statistic.half and statistic.half.side == "high")
-        return group, bool(statistic.half), is_high, len(statistic.controls)
 
-    return sorted(found.values(), key=reading_order)
+def _claim_paths(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The YAML files that are not hidden. Links are followed, except in a circle."""
+    if folder.resolve() in above:
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if not path.exists():
+            raise ReplicationError(f"{path}: the link is broken, so claims may be missing")
+        if path.is_dir():
+            yield from _claim_paths(path, (*above, folder.resolve()))
+        elif path.suffix.lower() in YAML_SUFFIXES:
+            yield path
+
+
+def _reading_order(file: ClaimFile) -> tuple[int, int, int]:
+    """By group; within it plain correlations, partial ones, the low half and the high half."""
+    statistic = file.claim.statistic
+    half = 0
+    if statistic.half:
+        half = 1 if statistic.half.side == "low" else 2
+    return get_args(Group).index(file.claim.group), half, len(statistic.controls)

@@ -1,41 +1,60 @@
 """A claim's statistic, computed on a table."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
 from replication.judge.claims import Half, Statistic, Term
 from replication.judge.tables import Table
-from replication.statistics.correlation import (
-    Correlation,
-    Estimate,
-    Floats,
-    UndefinedError,
-    difference,
-)
+from replication.statistics.correlation import Correlation, difference
+from replication.statistics.estimate import Estimate, Floats, UndefinedError
 from replication.statistics.groups import superiority
 from replication.statistics.prediction import FOLDS, held_out_predictions
 
 
+@dataclass(frozen=True)
+class Points:
+    """The pairs that a correlation is taken over: values or, with controls, residual ranks."""
+
+    x: Floats
+    y: Floats
+
+
 def estimate(statistic: Statistic, table: Table) -> Estimate:
+    """Raises UndefinedError if the table does not define the statistic."""
     if statistic.groups:
-        marks = table.numbers(statistic.groups)
-        return superiority(*(table.numbers(str(statistic.y), marks == mark) for mark in (1, -1)))
+        marks, target = table.numbers(statistic.groups), str(statistic.y)
+        return superiority(table.numbers(target, marks == 1), table.numbers(target, marks == -1))
     # Folds are dealt in an order that the values fix, so that the order of rows cannot matter.
     order = None
     if any(term.predictors for term in statistic.terms):
         order = np.lexsort([table.numbers(name) for name in statistic.columns])
-    first, *rest = (correlation(term, table, order) for term in statistic.terms)
-    return difference(first, rest[0]) if rest else first.estimate()
+    correlations = [_correlation(term, table, order) for term in statistic.terms]
+    if statistic.minus:
+        return difference(*correlations)
+    return correlations[0].estimate()
 
 
-def correlation(term: Term, table: Table, order: NDArray[np.int64] | None = None) -> Correlation:
+def points(statistic: Statistic, table: Table) -> Points | None:
+    """The data behind a defined correlation of two columns. Other statistics have none to show."""
+    if statistic.x is None or statistic.minus:
+        return None
+    correlation = _correlation(statistic, table)
+    if statistic.controls:
+        return Points(*correlation.residuals())
+    rows = correlation.rows
+    return Points(table.numbers(statistic.x, rows), table.numbers(str(statistic.y), rows))
+
+
+def _correlation(term: Term, table: Table, order: NDArray[np.int64] | None = None) -> Correlation:
     values = {name: table.numbers(name) for name in term.columns}
-    rows = half_rows(term.half, table) if term.half else np.ones(len(table), dtype=bool)
+    rows = _half_rows(term.half, table) if term.half else np.ones(len(table), dtype=bool)
     if term.half and not rows.any():
         raise UndefinedError(f"the {term.half.side} half of {term.half.column} is empty")
     y = values[str(term.y)]
     if term.predictors:
-        order = np.lexsort(list(values.values())) if order is None else order
+        assert order is not None
         predictors = np.column_stack([values[name] for name in term.predictors])
         x = ("the prediction", _predicted(predictors, y, order[rows[order]]))
     else:
@@ -43,7 +62,7 @@ def correlation(term: Term, table: Table, order: NDArray[np.int64] | None = None
     return Correlation(x, (str(term.y), y), {name: values[name] for name in term.controls}, rows)
 
 
-def half_rows(half: Half, table: Table) -> NDArray[np.bool_]:
+def _half_rows(half: Half, table: Table) -> NDArray[np.bool_]:
     values = table.numbers(half.column)
     is_low = values <= np.quantile(values, 0.5, method="lower")
     return np.asarray(is_low if half.side == "low" else ~is_low)

@@ -1,7 +1,7 @@
-"""What claims are judged on: a run of ours, or a table that someone supplied."""
+"""What claims are judged on: a run of ours, a table that someone supplied, or a pool of either."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,15 +9,28 @@ import pandas as pd
 from replication.errors import ReplicationError
 from replication.folder import store
 from replication.folder.manifest import Manifest
-from replication.judge.tables import Table, read_table
+from replication.judge.tables import Table, read_table, table_of_frame
 
 OUTSIDE_TABLE = "outside table"
 
 
 @dataclass(frozen=True)
+class Publication:
+    """Where one of the follow-up's tables comes from."""
+
+    repository: str
+    address: str
+    follows_study: bool
+    """Whether it was measured under the protocol of the study that it is checked as."""
+
+
+@dataclass(frozen=True)
 class Evidence:
+    """A row for each feature, and what is known of how it was measured."""
+
     name: str
     path: Path
+    """The run folder or file. A DataFrame and a pool have a name in angle brackets instead."""
     table: Table
     study: str | None
     """The study that it was run as, or is checked as."""
@@ -25,33 +38,73 @@ class Evidence:
     population: Table | None = None
     """Every eligible feature, if the run was probed."""
     renames: tuple[tuple[str, str], ...] = ()
+    """Pairs of our name for a column and the table's own."""
+    sha256: str | None = None
+    """Of a table's file."""
+    publication: Publication | None = None
+    samples: tuple["Evidence", ...] = ()
+    """What a pool was made of."""
 
     @property
     def kind(self) -> str:
-        return str(self.manifest.study["evidence"]) if self.manifest else OUTSIDE_TABLE
+        """One of a study's kinds of evidence, or OUTSIDE_TABLE."""
+        if self.manifest:
+            return str(self.manifest.study["evidence"])
+        kinds = {sample.kind for sample in self.samples}
+        if not kinds or OUTSIDE_TABLE in kinds:
+            return OUTSIDE_TABLE
+        # Runs of one protocol differ in kind only if one of them was given its features.
+        return kinds.pop() if len(kinds) == 1 else "changed setting"
 
     @property
     def setting(self) -> str | None:
-        """The study, unless an option took the run out of its setting."""
-        return None if self.manifest and self.manifest.changed else self.study
+        """The study, unless an option or another protocol took the evidence out of its setting."""
+        if self.manifest and self.manifest.changed:
+            return None
+        if self.publication and not self.publication.follows_study:
+            return None
+        if any(sample.setting is None for sample in self.samples):
+            return None
+        return self.study
 
 
 def load_evidence(
-    path: Path, study: str | None = None, renames: Mapping[str, str] | None = None
+    source: Path | pd.DataFrame, study: str | None = None, renames: Mapping[str, str] | None = None
 ) -> Evidence:
-    if not path.exists():
-        raise ReplicationError(f"{path}: no such run folder or table")
+    """A run folder, a table's file or a DataFrame. `renames` maps our column names to theirs."""
     pairs = tuple((renames or {}).items())
-    if not path.is_dir():
-        return Evidence(path.name, path, read_table(path, renames), study, renames=pairs)
-    manifest = store.RunFolder(path).finished()
+    if isinstance(source, pd.DataFrame):
+        table = table_of_frame(source, renames)
+        return Evidence("DataFrame", table.path, table, study, renames=pairs)
+    if not source.exists():
+        raise ReplicationError(f"{source}: no such run folder or table")
+    if not source.is_dir():
+        table = read_table(source, renames)
+        digest = store.sha256(source) if source.is_file() else None  # A pipe is read only once.
+        return Evidence(source.name, source, table, study, renames=pairs, sha256=digest)
+    manifest = store.RunFolder(source).finished()
     if study not in (None, manifest.name):
-        raise ReplicationError(f"--study: {path} is a run of '{manifest.name}', not of '{study}'")
+        raise ReplicationError(f"--study: {source} is a run of '{manifest.name}', not of '{study}'")
     if renames:
-        raise ReplicationError(f"--column is for tables, and {path} is a run folder")
-    table, population = read_table(path / store.FEATURES), None
+        raise ReplicationError(f"--column is for tables, and {source} is a run folder")
+    table, population = read_table(source / store.FEATURES), None
     if manifest.probes:
-        variants = read_table(path / store.PROBES).cells.drop(columns="feature")
+        variants = read_table(source / store.PROBES).cells.drop(columns="feature")
         table = Table(table.path, pd.concat([table.cells, variants], axis="columns"))
-        population = read_table(path / store.POPULATION)
-    return Evidence(manifest.name, path, table, manifest.name, manifest, population)
+        population = read_table(source / store.POPULATION)
+    return Evidence(manifest.name, source, table, manifest.name, manifest, population)
+
+
+def told_apart(evidences: Sequence[Evidence]) -> list[Evidence]:
+    """The same evidence, named by its path, or else numbered, where names are alike."""
+    names = [one.name for one in evidences]
+    paths = [one.path for one in evidences]
+    renamed = []
+    for number, one in enumerate(evidences, start=1):
+        if names.count(one.name) == 1:
+            renamed.append(one)
+        elif paths.count(one.path) == 1:
+            renamed.append(replace(one, name=str(one.path)))
+        else:
+            renamed.append(replace(one, name=f"{one.name} ({number})"))
+    return renamed

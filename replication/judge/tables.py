@@ -1,10 +1,9 @@
 """Per-feature tables, as people save them."""
 
-import io
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,10 @@ from numpy.typing import NDArray
 
 from replication.errors import ReplicationError, cause, suggestion
 from replication.judge.claims import column_name
+from replication.judge.delimited import read_delimited
 
 LARGEST_FILE_MB = 500
-SEPARATORS = ",;\t"
+DATAFRAME = Path("<DataFrame>")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 HEADER_ADVICE = "the first line must be the header, with no title above it"
 DECIMAL_ADVICE = "numbers need a decimal point, not a decimal comma"
@@ -26,7 +26,8 @@ class Table:
 
     path: Path
     cells: pd.DataFrame
-    """Indexed by line of the file or, for Parquet, by row."""
+    unit: Literal["line", "row"] = "line"
+    """What the index of `cells` counts: the lines of a text file, or rows from 1."""
     _parsed: dict[str, NDArray[np.float64]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -35,25 +36,27 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name in self.cells.columns
 
-    def numbers(self, name: str, rows: NDArray[np.bool_] | None = None) -> NDArray[np.float64]:
-        """A column's values, all of them finite."""
+    def numbers_or_nan(self, name: str) -> NDArray[np.float64]:
+        """A column's values, with NaN for a cell that is not a number."""
         if name not in self._parsed:
-            self._parsed[name] = _as_numbers(self._column(name))
-        values = self._parsed[name]
-        bad = ~np.isfinite(values) & (True if rows is None else rows)
+            self._parsed[name] = _as_numbers(self.column(name))
+        return self._parsed[name]
+
+    def numbers(self, name: str, rows: NDArray[np.bool_] | None = None) -> NDArray[np.float64]:
+        """A column's values in all rows or some. A cell that is not a finite number is refused."""
+        values = self.numbers_or_nan(name)
+        bad = ~np.isfinite(values)
+        if rows is not None:
+            values, bad = values[rows], bad & rows
         if bad.any():
-            cells = self._column(name)
-            text = "" if pd.isna(cell := cells[bad].iloc[0]) else str(cell).strip()
-            problem = (
-                f"'{text[:40]}' is not a finite number" if text else "the cell is empty or NaN"
-            )
-            advice = f"; {DECIMAL_ADVICE}" if "," in text else ""
-            raise self._error(cells.index[bad][0], name, problem + advice)
-        return values if rows is None else values[rows]
+            cells = self.column(name)[bad]
+            raise self._error(cells.index[0], name, _why_not_a_number(cells.iloc[0]))
+        return values
 
     def sample(self, names: Iterable[str], rows: NDArray[np.int64]) -> "Table":
+        """Some columns of the rows at these positions."""
         parsed = {name: self.numbers(name)[rows] for name in names}
-        return Table(self.path, pd.DataFrame(parsed), parsed)
+        return Table(self.path, pd.DataFrame(parsed), "row", parsed)
 
     def missing(self, name: str) -> str:
         """Why a column cannot be had, and what to do."""
@@ -63,24 +66,23 @@ class Table:
             f"(--column {name}=THEIRS renames one; {HEADER_ADVICE})"
         )
 
-    def check_ids(self) -> None:
-        if "feature" not in self:
-            return
-        ids: pd.Series[Any] = self._column("feature")
+    def ids(self) -> "pd.Series[Any]":
+        """The `feature` column, as numbers or else as labels. No id may repeat."""
+        cells = self.column("feature")
+        ids: pd.Series[Any] = cells
         # Ids may be labels, but a label among numbers is a stray row, such as a total.
-        if np.isfinite(_as_numbers(ids)).any() or ids.isna().any() or (ids == "").any():
-            ids = pd.Series(self.numbers("feature"), ids.index)
-        if (repeated := ids.duplicated()).any():
+        if np.isfinite(_as_numbers(cells)).any() or cells.isna().any() or (cells == "").any():
+            ids = pd.Series(self.numbers("feature"), cells.index)
+        repeated = ids.duplicated()
+        if repeated.any():
             line = ids.index[repeated][0]
             first = ids.index[ids == ids[line]][0]
-            problem = f"id {self.cells['feature'][line]} repeats that of {self._unit} {first}"
+            problem = f"id {cells[line]} repeats that of {self.unit} {first}"
             raise self._error(line, "feature", problem)
+        return ids
 
-    @property
-    def _unit(self) -> str:
-        return "row" if self.path.suffix.lower() in PARQUET_SUFFIXES else "line"
-
-    def _column(self, name: str) -> "pd.Series[str]":
+    def column(self, name: str) -> "pd.Series[str]":
+        """A column's cells, as they were read."""
         if name not in self:
             raise ReplicationError(self.missing(name))
         if list(self.cells.columns).count(name) > 1:
@@ -88,7 +90,15 @@ class Table:
         return self.cells[name]
 
     def _error(self, place: int, name: str, problem: str) -> ReplicationError:
-        return ReplicationError(f"{self.path}: {self._unit} {place}, column '{name}': {problem}")
+        return ReplicationError(f"{self.path}: {self.unit} {place}, column '{name}': {problem}")
+
+
+def _why_not_a_number(cell: Any) -> str:
+    text = "" if pd.isna(cell) is True else str(cell).strip()
+    if not text:
+        return "the cell is empty or NaN"
+    problem = f"'{text[:40]}' is not a finite number"
+    return f"{problem}; {DECIMAL_ADVICE}" if "," in text else problem
 
 
 def _as_numbers(cells: "pd.Series[str]") -> NDArray[np.float64]:
@@ -101,11 +111,12 @@ def _as_numbers(cells: "pd.Series[str]") -> NDArray[np.float64]:
 
 
 def read_table(path: Path, renames: Mapping[str, str] | None = None) -> Table:
-    """`renames` maps our column names to the table's own."""
+    """A CSV, TSV or Parquet file. `renames` maps our column names to the table's own."""
+    is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
     try:
         if path.stat().st_size > LARGEST_FILE_MB * 10**6:
             raise ReplicationError(f"{path}: larger than the limit of {LARGEST_FILE_MB} MB")
-        cells = _parquet(path) if path.suffix.lower() in PARQUET_SUFFIXES else _delimited(path)
+        cells = _numbered_rows(pd.read_parquet(path)) if is_parquet else read_delimited(path)
     except OSError as error:
         raise ReplicationError(f"{path}: {error.strerror or cause(error)}") from error
     except UnicodeDecodeError as error:
@@ -117,41 +128,37 @@ def read_table(path: Path, renames: Mapping[str, str] | None = None) -> Table:
         ) from error
     except ValueError as error:
         raise ReplicationError(f"{path}: not a table: {cause(error)}") from error
-    cells.columns = pd.Index([column_name(str(name)) for name in cells.columns])
-    original, renamed = Table(path, cells), {}
-    for ours, theirs in (renames or {}).items():
-        if (theirs := column_name(theirs)) not in original:
-            raise ReplicationError(
-                f"{path}: --column: no column '{theirs}'; {suggestion(theirs, cells.columns)} "
-                f"({HEADER_ADVICE})"
-            )
-        renamed[column_name(ours)] = original._column(theirs)
-    table = Table(path, cells.drop(columns=list(renamed), errors="ignore").assign(**renamed))
-    if not len(table):
-        raise ReplicationError(f"{path}: the table has no rows")
-    table.check_ids()
-    return table
+    return _with_our_names(Table(path, cells, "row" if is_parquet else "line"), renames or {})
 
 
-def _parquet(path: Path) -> pd.DataFrame:
-    cells = pd.read_parquet(path)
-    cells = cells.reset_index(drop=any(name in (None, *cells) for name in cells.index.names))
+def table_of_frame(frame: pd.DataFrame, renames: Mapping[str, str] | None = None) -> Table:
+    """A caller's DataFrame, which is left as it was."""
+    return _with_our_names(Table(DATAFRAME, _numbered_rows(frame), "row"), renames or {})
+
+
+def _numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows numbered from 1. A named index, such as `feature`, becomes a column."""
+    index_is_a_column = all(name is not None and name not in frame for name in frame.index.names)
+    cells = frame.reset_index(drop=not index_is_a_column)
     return cells.set_axis(cells.index + 1).dropna(how="all")
 
 
-def _delimited(path: Path) -> pd.DataFrame:
-    text = path.read_text(encoding="utf-8-sig")
-    header_start = text.rfind("\n", 0, len(text) - len(text.lstrip(f"{SEPARATORS} \n"))) + 1
-    header = text[header_start:].partition("\n")[0]
-    cells = pd.read_csv(
-        io.StringIO(text[header_start:]),
-        sep=max(SEPARATORS, key=header.count),
-        header=None,  # pandas would rename a repeated column, and so hide it.
-        dtype=str,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells.index += 1 + text.count("\n", 0, header_start)
-    body = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis="columns")
-    return body[(body != "").any(axis="columns").to_numpy()]
+def _with_our_names(given: Table, renames: Mapping[str, str]) -> Table:
+    names = [column_name(str(name)) for name in given.cells.columns]
+    original = Table(given.path, given.cells.set_axis(names, axis="columns"), given.unit)
+    renamed = {}
+    for ours, theirs in renames.items():
+        theirs = column_name(theirs)
+        if theirs not in original:
+            raise ReplicationError(
+                f"{given.path}: --column: no column '{theirs}'; {suggestion(theirs, names)} "
+                f"({HEADER_ADVICE})"
+            )
+        renamed[column_name(ours)] = original.column(theirs)
+    cells = original.cells.drop(columns=list(renamed), errors="ignore").assign(**renamed)
+    table = Table(given.path, cells, given.unit)
+    if not len(table):
+        raise ReplicationError(f"{given.path}: the table has no rows")
+    if "feature" in table:
+        table.ids()
+    return table

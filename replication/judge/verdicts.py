@@ -1,63 +1,157 @@
-"""The fixed rules that turn an estimate into a verdict, and the sentence that explains it."""
+"""One claim, judged on one piece of evidence."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 from replication.errors import ReplicationError
 from replication.judge import estimates
-from replication.judge.claims import Claim, ClaimFile, Holds, Reported, Studies
+from replication.judge.claims import Claim, ClaimFile, Reported, Studies
+from replication.judge.criteria import (
+    Criterion,
+    Outcome,
+    combined,
+    direction_criteria,
+    size_criterion,
+)
 from replication.judge.evidence import Evidence
-from replication.judge.tables import Table
-from replication.statistics.correlation import Estimate, UndefinedError, prediction_interval
+from replication.judge.planted import Planted, planted_outcome
+from replication.statistics.estimate import Estimate, UndefinedError
 
 FEWEST_FEATURES, FEWEST_IN_A_HALF = 100, 50
+# The multiples of a sample that are tried for one that would decide a claim: 1.1 to about 1,000.
+LARGER_SAMPLES = [1.1**step for step in range(1, 74)]
 
 
 @dataclass(frozen=True)
-class Criterion:
-    """One test of a claim."""
+class OtherStudies:
+    """The claim was not run, because it is tested only on these studies."""
 
-    name: str
-    passed: bool
-    clause: str
-    """What was found, worded for whether it passed."""
-    low: float = -math.inf
-    high: float = math.inf
-    """With `low`, the range that the test accepts."""
+    studies: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MissingColumns:
+    """The claim was not run, because the evidence lacks a column that it reads."""
+
+
+@dataclass(frozen=True)
+class Undefined:
+    """The claim is inconclusive, because its statistic does not exist."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
+class TooFewFeatures:
+    """The claim is inconclusive, because it rests on too few features."""
+
+
+Obstacle = OtherStudies | MissingColumns | Undefined | TooFewFeatures
 
 
 @dataclass(frozen=True)
 class Result:
+    """What became of a claim."""
+
     id: str
     claim: Claim
-    verdict: Literal["pass", "fail", "not run"]
-    reason: str
+    outcome: Outcome | None
+    """None if the claim was not run."""
+    obstacle: Obstacle | None = None
+    """Why no test was made."""
     estimate: Estimate | None = None
     criteria: tuple[Criterion, ...] = ()
+    raw: float | None = None
+    """The correlation without its controls, if a share of it must remain."""
+    features_needed: int | None = None
+    """About how many features would decide an inconclusive claim, if its estimate stayed."""
     known_failure: str | None = None
+    planted: Planted | None = None
+    """The outcome that a synthetic world is built to give."""
+    points: estimates.Points | None = field(default=None, compare=False, repr=False)
+    """The data behind the estimate. An assessment adds them to the claims that its page draws."""
+
+    @property
+    def verdict(self) -> Literal["pass", "fail", "not run"]:
+        """The gate: only a supported claim passes."""
+        if self.outcome is None:
+            return "not run"
+        return "pass" if self.outcome == "supported" else "fail"
 
     @property
     def counts(self) -> bool:
-        return self.verdict != "not run" and self.claim.group != "probes"
+        """Whether it has a say in the exit status."""
+        return self.outcome is not None and self.claim.group != "probes"
 
     @property
-    def is_close(self) -> bool:
-        """Whether the interval straddles a limit that decides the verdict."""
-        found = self.estimate
-        deciding = [test for test in self.criteria if test.passed == (self.verdict == "pass")]
-        straddled = [
-            found is not None
-            and any(found.low < limit < found.high for limit in (test.low, test.high))
-            for test in deciding
-        ]
-        # One narrow pass makes a pass close; one clear miss makes a failure clear.
-        return any(straddled) if self.verdict == "pass" else bool(straddled) and all(straddled)
+    def direction(self) -> Outcome | None:
+        """The outcome of the tests under `holds` alone."""
+        return combined(test for test in self.criteria if test.name != "matches")
 
     @property
-    def size_compared(self) -> bool:
-        return any(test.name == "matches" for test in self.criteria)
+    def size(self) -> Outcome | None:
+        """The outcome of the comparison with the source's value alone."""
+        return combined(test for test in self.criteria if test.name == "matches")
+
+    @property
+    def is_as_planted(self) -> bool:
+        if self.planted == "not supported":
+            return self.verdict == "fail"
+        return self.planted is not None and self.planted == self.outcome
+
+
+def is_about(claim: Claim, study: str | None, setting: str | None) -> bool:
+    """Whether a claim has a test to make. `setting` is the study, or None outside its setting."""
+    if not _covers(claim.studies, study):
+        return False
+    return claim.holds is not None or _size_to_match(claim, setting) is not None
+
+
+def judge(file: ClaimFile, evidence: Evidence) -> Result:
+    """Estimate a claim's statistic, and put it to every test that applies."""
+    claim, table = file.claim, evidence.table
+    if not is_about(claim, evidence.study, evidence.setting):
+        return Result(file.id, claim, None, OtherStudies(_tested_on(claim, evidence.study)))
+    if missing := [name for name in claim.statistic.columns if name not in table]:
+        if claim.needs_its_columns:
+            raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
+        return Result(file.id, claim, None, MissingColumns())
+
+    try:
+        found = estimates.estimate(claim.statistic, table)
+    except UndefinedError as error:
+        obstacle = TooFewFeatures() if len(table) < FEWEST_FEATURES else Undefined(str(error))
+        return Result(file.id, claim, "inconclusive", obstacle)
+    if not _has_enough_features(claim, found, len(table)):
+        return Result(file.id, claim, "inconclusive", TooFewFeatures(), found)
+
+    raw = None
+    if claim.holds and claim.holds.retains:
+        raw = estimates.estimate(claim.statistic.model_copy(update={"controls": []}), table).value
+
+    def criteria_of(estimate: Estimate) -> list[Criterion]:
+        criteria = direction_criteria(claim.holds, estimate, raw) if claim.holds else []
+        if reported := _size_to_match(claim, evidence.setting):
+            criteria.append(size_criterion(reported, estimate))
+        return criteria
+
+    criteria = criteria_of(found)
+    outcome, needed = combined(criteria), None
+    if outcome == "inconclusive":
+        needed = _features_needed(found, len(table), criteria_of)
+    return Result(
+        file.id,
+        claim,
+        outcome,
+        estimate=found,
+        criteria=tuple(criteria),
+        raw=raw,
+        features_needed=needed,
+        known_failure=claim.known_failures.get(evidence.setting or ""),
+        planted=planted_outcome(file, evidence),
+    )
 
 
 def _covers(studies: Studies, study: str | None) -> bool:
@@ -66,85 +160,33 @@ def _covers(studies: Studies, study: str | None) -> bool:
 
 def _size_to_match(claim: Claim, setting: str | None) -> Reported | None:
     reported = claim.reported
-    is_tested = reported and reported.n and _covers(reported.studies, setting)
-    return reported if is_tested else None
+    if reported and reported.n and _covers(reported.studies, setting):
+        return reported
+    return None
 
 
-def is_about(claim: Claim, study: str | None, setting: str | None) -> bool:
-    """`setting` is the study, or None for a run that has left the study's setting."""
-    return _covers(claim.studies, study) and bool(claim.holds or _size_to_match(claim, setting))
+def _tested_on(claim: Claim, study: str | None) -> tuple[str, ...]:
+    """The list of studies that keeps a claim from being run on this one."""
+    if claim.reported and _covers(claim.studies, study):
+        return tuple(claim.reported.studies)
+    return tuple(claim.studies)
 
 
-def judge(file: ClaimFile, evidence: Evidence) -> Result:
-    claim, table = file.claim, evidence.table
-    if not is_about(claim, evidence.study, evidence.setting):
-        about = claim.reported.studies if claim.reported and not claim.holds else claim.studies
-        about = claim.studies if about == "all" else about
-        reason = f"It is tested only in the setting of {', '.join(about)}."
-        return Result(file.id, claim, "not run", reason)
-    if missing := [name for name in claim.statistic.columns if name not in table]:
-        if claim.needs_its_columns:
-            raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
-        advice = "; `replication run --measure all` adds them" if evidence.manifest else ""
-        return Result(file.id, claim, "not run", f"Some columns were not measured{advice}.")
-
-    known = claim.known_failures.get(evidence.setting or "")
-    try:
-        found = estimates.estimate(claim.statistic, table)
-    except UndefinedError as error:
-        return Result(file.id, claim, "fail", f"The statistic is undefined: {error}.")
-    criteria = list(_holds(claim, claim.holds, found, table)) if claim.holds else []
-    if reported := _size_to_match(claim, evidence.setting):
-        criteria.append(_matches(reported, found))
-    n = len(table) if claim.statistic.groups else found.n
-    in_a_half = any(term.half for term in claim.statistic.terms)
-    if n < (fewest := FEWEST_IN_A_HALF if in_a_half else FEWEST_FEATURES):
-        clause = f"it rests on {n} features, and a verdict needs {fewest}"
-        criteria, known = [Criterion("enough features", False, clause)], None
-    missed = [test for test in criteria if not test.passed]
-    clauses = "; ".join(test.clause for test in missed or criteria)
-    reason = " ".join([f"{clauses[0].upper()}{clauses[1:]}.", *found.notes])
-    verdict: Literal["pass", "fail"] = "fail" if missed else "pass"
-    return Result(file.id, claim, verdict, reason, found, tuple(criteria), known)
+def _has_enough_features(claim: Claim, found: Estimate, rows: int) -> bool:
+    if claim.statistic.groups:
+        return rows >= FEWEST_FEATURES  # The two groups are chosen from all of them.
+    if any(term.half for term in claim.statistic.terms):
+        return found.n >= FEWEST_IN_A_HALF
+    return found.n >= FEWEST_FEATURES
 
 
-def _holds(claim: Claim, holds: Holds, found: Estimate, table: Table) -> Iterator[Criterion]:
-    interval = f"the interval [{found.low:.3f}, {found.high:.3f}]"
-    if holds.above is not None:
-        passed = found.low > holds.above
-        clause = f"{interval} {'lies' if passed else 'does not lie'} above {holds.above:g}"
-        yield Criterion("above", passed, clause, low=holds.above)
-    if holds.below is not None:
-        passed = found.high < holds.below
-        clause = f"{interval} {'lies' if passed else 'does not lie'} below {holds.below:g}"
-        yield Criterion("below", passed, clause, high=holds.below)
-    if holds.retains is not None:
-        raw = estimates.estimate(claim.statistic.model_copy(update={"controls": []}), table).value
-        one_sided = (holds.above is None) != (holds.below is None)
-        upwards = holds.below is None if one_sided else raw >= 0
-        limit = holds.retains * raw
-        passed = found.value >= limit if upwards else found.value <= limit
-        share = f"{'at least' if passed else 'less than'} {holds.retains:.0%}"
-        clause = f"{share} of the raw correlation of {raw:.3f} remains"
-        accepted = (limit, math.inf) if upwards else (-math.inf, limit)
-        yield Criterion("retains", passed, clause, *accepted)
-    if holds.p_below is not None:
-        passed = found.value > 0 and found.p < holds.p_below
-        clause = (
-            f"{found.value:.3f} is {'' if passed else 'not '}above 0 at p < {holds.p_below:g} "
-            f"(two-sided p = {found.p:.2g})"
-        )
-        yield Criterion("p_below", passed, clause, low=0)
-
-
-def _matches(reported: Reported, found: Estimate) -> Criterion:
-    low, high = prediction_interval(reported.value, reported.n or 0, found)
-    passed = low <= found.value <= high
-    clause = (
-        f"{found.value:.3f} lies {'within' if passed else 'outside'} [{low:.3f}, {high:.3f}], "
-        f"the range that matches the reported {reported.value:g}"
-    )
-    if passed and reported.value == 0:
-        largest = max(found.low, found.high, key=abs)
-        clause += f", though a correlation as large as {largest:.3f} cannot be excluded"
-    return Criterion("matches", passed, clause, low, high)
+def _features_needed(
+    found: Estimate, rows: int, criteria_of: Callable[[Estimate], list[Criterion]]
+) -> int | None:
+    """The smallest larger table on which the same value is decided, rounded up to two digits."""
+    for factor in LARGER_SAMPLES:
+        if combined(criteria_of(found.with_more_features(factor))) != "inconclusive":
+            needed = math.ceil(rows * factor)
+            step: int = 10 ** (len(str(needed)) - 2)
+            return math.ceil(needed / step) * step
+    return None

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from replication.errors import ReplicationError
 from replication.measure.device import choose_device, float32_kernels
 from replication.measure.dictionary import load_dictionary
 from replication.measure.predictors import TILE_ROWS, largest_cosines
 from replication.progress import track
-from replication.report.ranking import with_links
 from replication.study.schema import NEIGHBOURS
 
 
-def rank_dictionary(
+def dictionary_crowding(
     source: str, features: Sequence[int] | None, device_name: str | None
-) -> pd.DataFrame:
+) -> tuple[NDArray[np.int64], NDArray[np.float64], str | None]:
+    """Feature ids (by default all), their crowding, and the SAE's id on Neuronpedia."""
     device = choose_device(device_name)
     dictionary = load_dictionary(source, "the", device)
     ids = np.arange(dictionary.d_sae)
@@ -30,6 +30,4 @@ def rank_dictionary(
             largest_cosines(decoder[part], decoder, NEIGHBOURS, part).mean(1)
             for part in track(np.split(ids, range(TILE_ROWS, len(ids), TILE_ROWS)), "Crowding")
         ]
-    table = pd.DataFrame({"feature": ids, "crowding": np.concatenate(parts)})
-    ranked = table.sort_values(["crowding", "feature"], ignore_index=True)
-    return with_links(ranked, dictionary.metadata.neuronpedia_id)
+    return ids, np.concatenate(parts), dictionary.metadata.neuronpedia_id

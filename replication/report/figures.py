@@ -4,7 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import matplotlib as mpl
@@ -12,23 +12,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from replication.errors import ReplicationError
-from replication.judge import estimates
-from replication.judge.claims import Statistic
-from replication.judge.probes import Finding
-from replication.judge.tables import Table
 from replication.judge.verdicts import Result
 from replication.report import wording
-from replication.statistics.correlation import Floats, UndefinedError
+from replication.report.probes import Answer
+from replication.statistics.estimate import Floats
 
 INK, BLUE, BAND, GREY, RULE = "#1c2330", "#2558a8", "#cfe3d3", "#667085", "#e4e7ec"
-MOST_POINTS = 1500
+MOST_POINTS, MOST_SCATTERS = 1500, 6
 ROW_INCHES = 0.52
 LONGEST_LABEL = 48
 
 
 @dataclass(frozen=True)
 class Picture:
+    """An SVG image, and what it shows."""
+
     caption: str
     svg: bytes
 
@@ -87,80 +85,71 @@ def _interval(axes: Axes, row: int, value: float, low: float, high: float) -> No
     axes.plot(value, row, "o", color=INK, markersize=6)
 
 
+def _accepted_ranges(axes: Axes, row: int, result: Result, left: float, right: float) -> None:
+    """What each test accepts. Limits on both sides make one band."""
+    limits = []
+    for test in result.criteria:
+        if test.name == "matches":
+            width = test.high - test.low
+            axes.barh(row, width, 0.36, test.low, fill=False, edgecolor=BLUE, zorder=1.5)
+        elif test.name == "retains":
+            share = test.low if math.isfinite(test.low) else test.high
+            axes.plot(share, row, "|", color=GREY, markersize=13, markeredgewidth=2)
+        else:
+            limits.append(test)
+    if limits:
+        low = max(left, *(test.low for test in limits))
+        high = min(right, *(test.high for test in limits))
+        axes.barh(row, max(high - low, 0), 0.36, low, color=BAND)
+
+
 def forest(results: Sequence[Result]) -> Picture:
+    """Each claim's interval, against what its tests accept."""
     tests = [test for result in results for test in result.criteria]
     intervals = [result.estimate for result in results if result.estimate]
     limits = [end for test in tests for end in (test.low, test.high)]
     limits += [end for interval in intervals for end in (interval.low, interval.high)]
     limits += [result.claim.reported.value for result in results if result.claim.reported]
-    labels = [(result.id, wording.verdict(result)) for result in results]
+    labels = [(result.id, wording.outcome(result)) for result in results]
     axes = _interval_axes(labels, limits, "estimate")
     left, right = axes.get_xlim()
     for row, result in enumerate(results):
-        for test in result.criteria:
-            low, high = max(test.low, left), min(test.high, right)
-            if test.name == "matches":
-                axes.barh(row, high - low, 0.36, low, fill=False, edgecolor=BLUE, zorder=1.5)
-            elif test.name == "retains":
-                limit = test.low if math.isfinite(test.low) else test.high
-                axes.plot(limit, row, "|", color=GREY, markersize=13, markeredgewidth=2)
-            elif test.name != "enough features":
-                axes.barh(row, high - low, 0.36, low, color=BAND)
+        _accepted_ranges(axes, row, result, left, right)
         if reported := result.claim.reported:
             axes.plot(reported.value, row, "D", color=BLUE, markerfacecolor="white", markersize=6)
         if found := result.estimate:
             _interval(axes, row, found.value, found.low, found.high)
     caption = (
-        "Dot and line: our estimate and its 95% interval. Shaded: where the whole interval must "
+        "Dot and line: the estimate and its 95% interval. Shaded: where the whole interval must "
         "lie. Outlined box: where the estimate must lie to match the source. Diamond: the source's "
         "value. Upright tick: the share of the raw correlation that must remain."
     )
     return Picture(caption, _svg(axes))
 
 
-def probe(finding: Finding) -> Picture:
-    limits = [limit for row in finding.rows for limit in (row.low, row.high)]
-    labels = [(row.label, row.note) for row in finding.rows]
-    axes = _interval_axes(labels, limits, finding.axis)
-    for number, row in enumerate(finding.rows):
+def probe(answer: Answer) -> Picture:
+    limits = [limit for row in answer.rows for limit in (row.low, row.high)]
+    axes = _interval_axes([(row.label, row.note) for row in answer.rows], limits, answer.axis)
+    for number, row in enumerate(answer.rows):
         _interval(axes, number, row.value, row.low, row.high)
-    return Picture(finding.sentence, _svg(axes))
+    return Picture(answer.sentence, _svg(axes))
 
 
-SCATTERS: dict[str, dict[str, object]] = {
-    "Crowding against collateral": {"x": "crowding"},
-    "Frequency against collateral": {"x": "frequency"},
-    "Partial residuals, frequency and magnitude held fixed": {
-        "x": "crowding",
-        "controls": ["frequency", "act_mag"],
-    },
-    "The half that fires less often": {
-        "x": "crowding",
-        "half": {"column": "frequency", "side": "low"},
-    },
-    "The half that fires more often": {
-        "x": "crowding",
-        "half": {"column": "frequency", "side": "high"},
-    },
-}
-
-
-def scatters(table: Table) -> list[Picture]:
-    """The data behind each headline statistic that this table defines."""
-    pictures = []
-    for title, keys in SCATTERS.items():
-        statistic = Statistic.model_validate({"y": "collateral", **keys})
-        with suppress(UndefinedError, ReplicationError):
-            correlation = estimates.correlation(statistic, table)
-            found, names = correlation.estimate(), correlation.names[:2]
-            if statistic.controls:
-                x, y = correlation.residuals()
-                names = [f"residual rank of {name}" for name in names]
-            else:
-                x, y = (table.numbers(name, correlation.rows) for name in names)
-            drawn = f", of which {MOST_POINTS} are drawn" if found.n > MOST_POINTS else ""
-            caption = f"{title}: rho {found.value:.3f} over {found.n} features{drawn}."
-            pictures.append(Picture(caption, _scatter(x, y, names)))
+def scatters(results: Sequence[Result]) -> list[Picture]:
+    """The data behind the first few headline claims, or the user's own."""
+    pictures: list[Picture] = []
+    for result in results:
+        found, points, statistic = result.estimate, result.points, result.claim.statistic
+        if found is None or points is None:
+            continue
+        names = [wording.printable(name) for name in (statistic.x, statistic.y)]
+        if statistic.controls:
+            names = [f"residual rank of {name}" for name in names]
+        drawn = f", of which {MOST_POINTS} are drawn" if found.n > MOST_POINTS else ""
+        caption = f"{result.id}: rho {found.value:.3f} over {found.n} features{drawn}."
+        pictures.append(Picture(caption, _scatter(points.x, points.y, names)))
+        if len(pictures) == MOST_SCATTERS:
+            break
     return pictures
 
 

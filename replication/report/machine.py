@@ -7,37 +7,46 @@ from dataclasses import asdict
 from typing import Any
 
 from replication.judge.assessment import Assessment
+from replication.judge.evidence import Evidence
 from replication.judge.verdicts import Result
-from replication.report import provenance, wording
+from replication.report import probes, provenance, reasons, wording
 
 
 def figures_of(result: Result) -> dict[str, Any]:
-    found = result.estimate
-    return {
-        "verdict": result.verdict,
-        "estimate": found and found.value,
-        "low": found and found.low,
-        "high": found and found.high,
-        "n": found and found.n,
-    }
+    """A claim's verdict, outcome and numbers. What does not exist is None."""
+    figures: dict[str, Any] = {"verdict": result.verdict, "outcome": result.outcome}
+    if found := result.estimate:
+        numbers = {"estimate": found.value, "low": found.low, "high": found.high}
+        return figures | numbers | {"p": found.p, "n": found.n}
+    return figures | dict.fromkeys(["estimate", "low", "high", "p", "n"])
 
 
-def _claim(result: Result, run: str) -> dict[str, Any]:
+def _claim(result: Result, evidence: Evidence) -> dict[str, Any]:
     claim = result.claim
     return {
         "id": result.id,
         **figures_of(result),
-        "close": result.is_close,
-        "reason": wording.explanation(result),
+        "direction": result.direction,
+        "size": result.size,
+        "reason": str(reasons.explain(result, evidence)),
+        "features_needed": result.features_needed,
+        "planted": result.planted,
         "counts": result.counts,
-        "run": run,
+        "run": evidence.name,
         "group": claim.group,
         "statement": claim.statement,
         "source": claim.source,
-        "reported": claim.reported and claim.reported.value,
-        "size_compared": result.size_compared,
-        "tests": [asdict(test) for test in result.criteria],
+        "reported": claim.reported.value if claim.reported else None,
+        "size_compared": result.size is not None,
+        "tests": [
+            asdict(test) | {"passed": test.passed, "clause": reasons.clause(test, result)}
+            for test in result.criteria
+        ],
     }
+
+
+def _claims(assessment: Assessment) -> list[dict[str, Any]]:
+    return [_claim(result, assessment.evidence) for result in assessment.results]
 
 
 def _run(assessment: Assessment) -> dict[str, Any]:
@@ -49,12 +58,13 @@ def _run(assessment: Assessment) -> dict[str, Any]:
         "evidence": evidence.kind,
         "evidence_note": wording.evidence_note(evidence),
         "study": evidence.study,
-        "warnings": wording.warnings(evidence),
+        "warnings": wording.warnings(assessment),
         "passed": assessment.passed,
-        "health": manifest and manifest.findings and manifest.findings.model_dump(),
+        "health": manifest.findings.model_dump() if manifest and manifest.findings else None,
         "provenance": dict(provenance.provenance_rows(evidence)),
         "command": provenance.command(evidence),
-        "probes": [asdict(finding) for finding in assessment.probes],
+        "probes": [asdict(answer) for answer in probes.answers(assessment)],
+        "samples": [_run(sample) | {"claims": _claims(sample)} for sample in assessment.samples],
     }
 
 
@@ -71,9 +81,7 @@ def render(assessments: Sequence[Assessment]) -> str:
     report = {
         "evidence": ", ".join(dict.fromkeys(one.evidence.kind for one in assessments)),
         "passed": all(one.passed for one in assessments),
-        "claims": [
-            _claim(result, one.evidence.name) for one in assessments for result in one.results
-        ],
+        "claims": [claim for one in assessments for claim in _claims(one)],
         "runs": [_run(one) for one in assessments],
     }
     return json.dumps(_finite(report), indent=2) + "\n"

@@ -2,26 +2,58 @@
 
 import shlex
 
-from replication.folder.store import sha256
 from replication.judge.evidence import Evidence
+from replication.judge.tables import DATAFRAME
+from replication.report.wording import CHECK_PUBLISHED
 
 
 def command(evidence: Evidence) -> str:
     if manifest := evidence.manifest:
         verb = "probe" if manifest.probes else "run"
         return manifest.command.replace("replication run", f"replication {verb}", 1)
-    words = ["replication", "check", str(evidence.path)]
-    words += ["--study", evidence.study] if evidence.study else []
-    for ours, theirs in evidence.renames:
-        words += ["--column", f"{ours}={theirs}"]
+    if evidence.publication:
+        return CHECK_PUBLISHED
+    sources = evidence.samples or (evidence,)
+    tables = [source for source in sources if source.manifest is None]
+    if any(table.path == DATAFRAME for table in tables):
+        return _python_call(evidence, tables[0])
+    words = ["replication", "check", *(str(source.path) for source in sources)]
+    if evidence.samples:
+        words.append("--pool")
+    if any(table.study for table in tables):
+        for table in tables:
+            words += ["--study", table.study or "none"]
+    if tables:
+        for ours, theirs in tables[0].renames:
+            words += ["--column", f"{ours}={theirs}"]
     return shlex.join(words)
 
 
+def _python_call(evidence: Evidence, table: Evidence) -> str:
+    arguments = ["tables", "pool=True"] if evidence.samples else ["table"]
+    if table.study:
+        arguments.append(f"study={table.study!r}")
+    if table.renames:
+        arguments.append(f"columns={dict(table.renames)}")
+    return f"replication.check({', '.join(arguments)})"
+
+
 def provenance_rows(evidence: Evidence) -> list[tuple[str, str]]:
+    """Pairs of a label and a fact."""
     manifest, rows = evidence.manifest, str(len(evidence.table))
+    if evidence.samples:
+        return [("distinct features", rows)] + [
+            (f"{sample.name}: {label}", fact)
+            for sample in evidence.samples
+            for label, fact in provenance_rows(sample)
+        ]
     if manifest is None:
-        path = evidence.path
-        return [("table", str(path)), ("rows", rows), ("SHA-256", sha256(path))]
+        facts = [("table", str(evidence.path)), ("rows", rows)]
+        if evidence.sha256:
+            facts.append(("SHA-256", evidence.sha256))
+        if evidence.publication:
+            facts.append(("published at", evidence.publication.address))
+        return facts
     study, corpus = manifest.study, manifest.study["corpus"]
 
     def listed(values: dict[str, str] | dict[str, float]) -> str:

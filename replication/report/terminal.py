@@ -2,11 +2,13 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from dataclasses import replace
 
 from replication.judge.assessment import Assessment
+from replication.judge.evidence import Evidence
 from replication.judge.verdicts import Result
-from replication.report import wording
+from replication.report import probes, reasons, wording
+from replication.report.side_by_side import side_by_side
 from replication.report.wording import printable
 
 WIDTH = 100
@@ -35,59 +37,98 @@ def wrapped(text: str, indent: str = "") -> list[str]:
     )
 
 
-def claim_table(results: Sequence[Result]) -> Iterator[str]:
-    header, *rows = aligned([wording.COLUMNS, *map(wording.cells, results)], right=(1, 2, 3, 4))
-    lines = iter(rows)
-    yield f"  {header}"
-    for title, members in wording.groups(results):
-        yield f"{title}: {wording.tally(members)}"
-        yield from (f"  {next(lines)}" for _ in members)
+def claim_table(assessment: Assessment) -> Iterator[str]:
+    """A row for each claim that was run. A pool's samples stand under it."""
+    rows: list[Sequence[str]] = [wording.COLUMNS]
+    titles = {}
+    for title, members in wording.groups(assessment.results):
+        titles[len(rows)] = f"{title}: {wording.tally(members)}"
+        for result in members:
+            rows += [wording.cells(result), *wording.sample_cells(assessment, result)]
+    for number, line in enumerate(aligned(rows, right=range(1, 6))):
+        if number in titles:
+            yield titles[number]
+        yield f"  {line}"
 
 
 def summary(assessment: Assessment) -> Iterator[str]:
+    """The question, the kind of evidence and the table."""
     evidence = assessment.evidence
     yield from wrapped(f"{evidence.name}: {wording.question(evidence)}")
     yield from wrapped(f"Evidence: {evidence.kind}.")
     yield from wrapped(wording.evidence_note(evidence))
-    for warning in wording.warnings(evidence):
+    yield from wrapped(wording.planted_note(assessment.results) or "")
+    for warning in wording.warnings(assessment):
         yield from wrapped(f"Note: {warning}")
     yield ""
-    yield from claim_table(assessment.results)
+    yield from claim_table(assessment)
+    for ids, explanation in reasons.not_run(assessment):
+        yield printable(f"Not run: {ids}. {explanation.text} {explanation.command}").rstrip()
     yield ""
+
+
+def explanations(results: Sequence[Result], evidence: Evidence) -> Iterator[str]:
+    for ids, explanation in reasons.grouped(results, evidence):
+        yield from wrapped(f"{ids}: {explanation.text}", indent="  ")
+        if explanation.command:
+            yield f"    {printable(explanation.command)}"  # Unbroken, so that it can be copied.
+    if results:
+        yield ""
 
 
 def details(assessment: Assessment) -> Iterator[str]:
-    explained = [one for one in assessment.results if one.verdict != "pass" or one.size_compared]
-    for explanation, alike in groupby(explained, key=wording.explanation):
-        yield from wrapped(f"{', '.join(one.id for one in alike)}: {explanation}", indent="  ")
-    for finding in assessment.probes:
+    failed = [result for result in assessment.results if result.verdict == "fail"]
+    yield from explanations(failed, assessment.evidence)
+    for answer in probes.answers(assessment):
+        yield from wrapped(answer.question)
+        yield from wrapped(answer.sentence)
         yield ""
-        yield from wrapped(finding.question)
-        yield from wrapped(finding.sentence)
     if health := wording.health_rows(assessment.evidence):
-        yield ""
         yield from aligned(health)
+        yield ""
+
+
+def overview(assessments: Sequence[Assessment]) -> Iterator[str]:
+    """Each estimate with the initial of its outcome, in a column for each assessment."""
+    table = side_by_side([replace(one, samples=[]) for one in assessments])
+    if table is None:
+        return
+    rows = [["claim", "source", *(column.name for column in table.columns)]]
+    for row in table.shared + table.others:
+        rows.append([row.id, row.source, *map(_in_short, row.results)])
+    yield f"{table.title} (S supported, R refuted, I inconclusive, - not run)"
+    yield from (f"  {line}" for line in aligned(rows, right=range(1, len(rows[0]))))
+    yield f"Of the {len(table.shared)} claims that were run on all of them:"
+    yield from (f"  {line}" for line in aligned([(one.name, one.tally) for one in table.columns]))
     yield ""
 
 
+def _in_short(result: Result | None) -> str:
+    if result is None or result.outcome is None:
+        return "-"
+    return f"{wording.cells(result).estimate} {result.outcome[0].upper()}"
+
+
 def closing(assessments: Sequence[Assessment]) -> Iterator[str]:
-    if wording.needs_published_run(assessments):
-        yield f"For the published replication: {wording.PUBLISHED_COMMAND}"
+    for lead, command in wording.next_steps(assessments):
+        yield f"{lead} {command}"
 
 
 def render(assessments: Sequence[Assessment], note: str) -> str:
+    """The whole report. `note` says where it was saved, or how to save it."""
     lines = [line for one in assessments for line in (*summary(one), *details(one))]
-    return "\n".join([*lines, wording.NOT_COMPARED, printable(note), *closing(assessments)])
+    lines += [*overview(assessments), *wrapped(wording.LEGEND), printable(note)]
+    return "\n".join([*lines, *closing(assessments)])
 
 
-def failure(result: Result) -> str:
+def failure(result: Result, evidence: Evidence) -> str:
     """What a failed pytest case shows."""
-    _, source, ours, interval, n, _ = wording.cells(result)
-    missed = ", ".join(test.name for test in result.criteria if not test.passed)
+    cells = wording.cells(result)
     rows = [
         ("statement", result.claim.statement),
-        ("estimate", f"{ours} (n = {n}; source: {source})"),
-        ("95% interval", interval),
-        ("missed", f"{missed or 'defined'}: {wording.explanation(result)}"),
+        ("estimate", f"{cells.estimate} (n = {cells.n}; p: {cells.p}; source: {cells.source})"),
+        ("95% interval", cells.interval),
+        ("tests", ", ".join(wording.tests_made(result))),
+        ("why", str(reasons.explain(result, evidence))),
     ]
-    return "\n".join([printable(f"{result.id} failed"), *aligned(rows)])
+    return "\n".join([printable(f"{result.id} is {result.outcome}"), *aligned(rows)])

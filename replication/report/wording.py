@@ -1,26 +1,45 @@
-"""What every form of the report says, as plain text."""
+"""The labels and notes that every form of the report shares, as plain text."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple, get_args
 
 from replication.folder.manifest import POOR_VARIANCE_EXPLAINED
 from replication.judge.assessment import Assessment
+from replication.judge.criteria import Outcome
 from replication.judge.evidence import OUTSIDE_TABLE, Evidence
 from replication.judge.verdicts import Result
+from replication.statistics.estimate import Estimate
 
-COLUMNS = ("claim", "source", "ours", "95% interval", "n", "verdict")
-NOT_COMPARED = "A source's value in brackets is shown for reference and was not tested against."
-CLOSE = "A verdict is close when the interval straddles a limit that decides it."
-PUBLISHED_COMMAND = "replication run gpt2-small"
+COLUMNS = ("claim", "source", "estimate", "95% interval", "p", "n", "direction", "size", "outcome")
+LEGEND = (
+    "Only a supported claim passes. Direction: whether the interval clears the claim's limits. "
+    "Size: whether the estimate matches the source's value, which is in brackets where it was not "
+    "tested."
+)
+LEGEND_ACROSS = (
+    "Only a supported claim passes. Its direction is tested in the same way in every column, and "
+    "its size only in the setting that the source's value is about. The tallies count the claims "
+    "that were run in every column."
+)
+TERMS = (
+    "Crowding is how closely a feature's decoder row lines up with its nearest neighbours. "
+    "Collateral is how many downstream features move when it is steered. "
+    "Rho is Spearman's rank correlation across features."
+)
+CHECK_PUBLISHED, RUN_PUBLISHED = "replication check --published", "replication run gpt2-small"
 GROUP_TITLES = {
     "headline": "Headline claims",
     "yours": "Your claims",
     "notebook": "Further claims of the notebook",
     "paper": "Further claims of the paper",
+    "follow-up": "The follow-up's claim",
     "probes": "Our own claims, not the sources' (these never decide the exit status)",
 }
+DIRECTIONS = {"supported": "holds", "refuted": "fails", "inconclusive": "unclear", None: "-"}
+SIZES = {"supported": "matches", "refuted": "differs", None: "-"}
 _NO_VERDICT_ON_PAPER = "Its answer neither confirms nor refutes the paper."
 _EVIDENCE = {
     "synthetic": f"This world has a planted truth and tests the suite. {_NO_VERDICT_ON_PAPER}",
@@ -33,6 +52,20 @@ _EVIDENCE = {
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class Cells(NamedTuple):
+    """A row of the claim table, under COLUMNS."""
+
+    claim: str
+    source: str
+    estimate: str
+    interval: str
+    p: str
+    n: str
+    direction: str
+    size: str
+    outcome: str
+
+
 def printable(text: object) -> str:
     """One line that cannot drive a terminal."""
     return _UNPRINTABLE.sub("\ufffd", re.sub(r"[ \t\r\n]*[\t\r\n][ \t\r\n]*", " ", str(text)))
@@ -41,73 +74,150 @@ def printable(text: object) -> str:
 def question(evidence: Evidence) -> str:
     if evidence.manifest:
         return str(evidence.manifest.study["question"])
+    if evidence.publication:
+        return f"Do the claims hold on the published SAEs ({evidence.name})?"
+    if evidence.samples:
+        return f"Do the claims hold on these {len(evidence.samples)} samples as one?"
     return f"Do the claims hold on {evidence.name}?"
 
 
 def evidence_note(evidence: Evidence) -> str:
-    note = _EVIDENCE[evidence.kind]
-    if evidence.kind == OUTSIDE_TABLE and evidence.study:
-        note += f" It is checked as {evidence.study} on the word of whoever supplied it."
+    """What the evidence is, and how far it can be trusted."""
+    sentences = [_EVIDENCE[evidence.kind]]
+    if evidence.publication:
+        sentences = [f"Measured by {evidence.publication.repository}, not by us."]
+        if evidence.publication.follows_study:
+            sentences.append(f"Its protocol is that of {evidence.study}, not quite the paper's.")
+        else:
+            sentences.append("Its protocol is not the paper's, so Table 2's sizes are not tested.")
+    elif evidence.kind == OUTSIDE_TABLE and evidence.study:
+        sentences.append(f"It is checked as {evidence.study} on the word of whoever supplied it.")
+    if evidence.samples:
+        sizes = ", ".join(f"{sample.name} ({len(sample.table)})" for sample in evidence.samples)
+        sentences.append(
+            f"It pools {sizes} into {len(evidence.table)} distinct features; only the pool decides."
+        )
+    return " ".join(sentences)
+
+
+def planted_note(results: Sequence[Result]) -> str | None:
+    """Whether the suite found what a synthetic world was built to hold."""
+    planted = [result for result in results if result.planted]
+    if not planted:
+        return None
+    if missed := [result.id for result in planted if not result.is_as_planted]:
+        return f"The suite did not find what was planted for {', '.join(missed)}."
+    note = f"The suite found what was planted for all {len(planted)} claims."
+    if caught := sum(map(is_caught, planted)):
+        note += f" It caught the {caught} that this world makes false, as it should."
     return note
 
 
-def warnings(evidence: Evidence) -> list[str]:
-    manifest, found = evidence.manifest, []
-    if manifest and manifest.changed:
-        found.append(
-            f"This run changes {', '.join(manifest.changed)}, so it is out of the setting of "
-            f"{manifest.name} and published sizes are not compared."
-        )
-    if manifest and manifest.findings:
-        found += [
-            f"The {role} SAE explains only {health.variance_explained:.2f} of the variance "
-            f"(under {POOR_VARIANCE_EXPLAINED}), so these verdicts rest on a poor dictionary."
-            for role, health in manifest.findings.saes.items()
-            if health.is_poor
-        ]
-    return found
+def warnings(assessment: Assessment) -> list[str]:
+    evidence, found = assessment.evidence, []
+    for manifest in (one.manifest for one in (evidence, *evidence.samples) if one.manifest):
+        if manifest.changed:
+            found.append(
+                f"This run changes {', '.join(manifest.changed)}, so it is out of the setting of "
+                f"{manifest.name} and published sizes are not compared."
+            )
+        if manifest.findings:
+            found += [
+                f"The {role} SAE explains only {health.variance_explained:.2f} of the variance "
+                f"(under {POOR_VARIANCE_EXPLAINED}), so these verdicts rest on a poor dictionary."
+                for role, health in manifest.findings.saes.items()
+                if health.is_poor
+            ]
+    if evidence.study is None and any(sample.study for sample in evidence.samples):
+        found.append("The samples are not all of one study, so the pool is checked as none.")
+    found += [
+        f"{id_} names {', '.join(dict.fromkeys(names))}, which is neither a built-in study nor "
+        "checked here. Correct the name or, if it is yours, list it under own_studies."
+        for id_, names in assessment.unknown_studies.items()
+    ]
+    return list(dict.fromkeys(found))
 
 
-def needs_published_run(assessments: Sequence[Assessment]) -> bool:
-    return all(one.evidence.kind != "published setting" for one in assessments)
+def next_steps(assessments: Sequence[Assessment]) -> list[tuple[str, str]]:
+    """Leads and commands for a reader who has not yet seen the published SAEs measured."""
+    if any(one.evidence.kind == "published setting" for one in assessments):
+        return []
+    steps = [("To measure the published SAEs yourself:", RUN_PUBLISHED)]
+    if not any(one.evidence.publication for one in assessments):
+        steps.insert(0, ("For others' measurements of the published SAEs:", CHECK_PUBLISHED))
+    return steps
 
 
 def tally(results: Sequence[Result]) -> str:
-    counts = Counter(result.verdict for result in results)
-    if counts["not run"] == len(results):
-        return f"{len(results)} not run"
-    not_run = f", {counts['not run']} not run" if counts["not run"] else ""
-    return f"{counts['pass']} passed, {counts['fail']} failed{not_run}"
+    counts = Counter(result.outcome for result in results)
+    parts = [f"{counts[outcome]} {outcome}" for outcome in get_args(Outcome) if counts[outcome]]
+    text = ", ".join(parts) or "none"
+    if any(map(is_caught, results)) and all(result.is_as_planted for result in results):
+        return f"{text}, as planted"
+    return text
 
 
 def groups(results: Sequence[Result]) -> list[tuple[str, list[Result]]]:
-    by_group = groupby(results, key=lambda result: result.claim.group)
+    """The claims that were run, under the title of each group."""
+    run = [result for result in results if result.outcome]
+    by_group = groupby(run, key=lambda result: result.claim.group)
     return [(GROUP_TITLES[group], list(members)) for group, members in by_group]
 
 
-def verdict(result: Result) -> str:
-    if result.verdict == "not run":
-        return result.verdict
-    return result.verdict.upper() + (" (close)" if result.is_close else "")
+def is_caught(result: Result) -> bool:
+    """Whether a claim failed because its world was built for it to."""
+    return result.verdict == "fail" and result.is_as_planted
 
 
-def cells(result: Result) -> tuple[str, ...]:
-    """A row of the claim table, under COLUMNS."""
-    source, found = "-", result.estimate
+def outcome(result: Result) -> str:
+    if result.outcome is None:
+        return "not run"
+    if is_caught(result):
+        return f"{result.outcome}, as planted"
+    if result.verdict == "fail" and result.known_failure:
+        return f"{result.outcome} (known)"
+    return result.outcome
+
+
+def p_value(found: Estimate) -> str:
+    if found.p_is_bound:
+        return f"<{found.p:.1g}"
+    if found.p < 1e-99:
+        return "<1e-99"
+    return f"{found.p:.0e}" if found.p < 0.001 else f"{found.p:.3f}"
+
+
+def cells(result: Result) -> Cells:
+    source, numbers = "-", ["-"] * 4
     if reported := result.claim.reported:
-        source = f"{reported.value:.3f}" if result.size_compared else f"({reported.value:.3f})"
-    if found is None:
-        return result.id, source, "-", "-", "-", verdict(result)
-    interval = f"[{found.low:.3f}, {found.high:.3f}]"
-    return result.id, source, f"{found.value:.3f}", interval, str(found.n), verdict(result)
+        source = f"{reported.value:.3f}" if result.size else f"({reported.value:.3f})"
+    if found := result.estimate:
+        interval = f"[{found.low:.3f}, {found.high:.3f}]"
+        numbers = [f"{found.value:.3f}", interval, p_value(found), str(found.n)]
+    tests = DIRECTIONS[result.direction], SIZES[result.size]
+    return Cells._make([result.id, source, *numbers, *tests, outcome(result)])
 
 
-def explanation(result: Result) -> str:
-    known = result.known_failure if result.verdict == "fail" else None
-    return f"{result.reason} Known failure: {known}" if known else result.reason
+def sample_cells(pool: Assessment, result: Result) -> list[Cells]:
+    """The rows that stand under a pool's: the same claim on each sample alone."""
+    return [
+        cells(alone)._replace(claim=f"- {sample.evidence.name}", source="")
+        for sample in pool.samples
+        for alone in sample.results
+        if alone.id == result.id
+    ]
+
+
+def tests_made(result: Result) -> list[str]:
+    """Direction and size in words, for a cell that has no columns for them."""
+    direction = DIRECTIONS[result.direction] if result.direction else "untested"
+    size = SIZES[result.size] if result.size else "untested"
+    return [f"direction {direction}", f"size {size}"]
 
 
 def health_rows(evidence: Evidence) -> list[tuple[str, str]]:
+    if evidence.samples:
+        return health_rows(evidence.samples[0])  # The samples share their SAEs and contexts.
     manifest = evidence.manifest
     if manifest is None or (findings := manifest.findings) is None:
         return []

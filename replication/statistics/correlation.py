@@ -1,39 +1,21 @@
-"""Spearman correlations, raw and partial, with 95% intervals."""
+"""Spearman correlations, raw and partial, with 95% intervals and p-values."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from statistics import NormalDist
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import betainc
 
-Floats = NDArray[np.float64]
+from replication.statistics.bootstrap import bootstrap, percentile_interval
+from replication.statistics.estimate import Z_95, Estimate, Floats, UndefinedError
+
 Column = tuple[str, ArrayLike]
 """A name, for messages, and values."""
 
-Z_95 = NormalDist().inv_cdf(0.975)
 FIELLER = 1.06
 # A residual with less than this share of its column's variance is rounding error.
 NOTHING_LEFT = 1e-10
-MOST_RESAMPLES, FEWEST_RESAMPLES, RESAMPLED_ROWS = 2000, 400, 10_000_000
-
-
-class UndefinedError(Exception):
-    """The data do not define the statistic. The message is the cause."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-    n: int
-    p: float
-    """Two-sided, against 0."""
-    controls: int = 0
-    """How many independent controls were held fixed."""
-    notes: tuple[str, ...] = ()
 
 
 class Correlation:
@@ -52,6 +34,7 @@ class Correlation:
         rows: NDArray[np.bool_] | None = None,
     ) -> None:
         columns = [x, y, *(controls or {}).items()]
+        # A value's level is its place among the column's distinct values.
         levels = [np.unique(values, return_inverse=True)[1] for _, values in columns]
         self.rows = np.ones(len(levels[0]), dtype=bool) if rows is None else rows
         self.n = int(self.rows.sum())
@@ -61,63 +44,73 @@ class Correlation:
         self.names = [name for name, _ in columns]
         if not all(varies[:2]):
             raise UndefinedError(f"{self.names[varies.index(False)]} is constant")
-        self.notes = tuple(
-            f"The control {name} is constant and was dropped."
-            for name, kept in zip(self.names, varies, strict=True)
-            if not kept
+        self.constant_controls = tuple(
+            name for name, kept in zip(self.names, varies, strict=True) if not kept
         )
         self.levels = np.stack([level for level, kept in zip(levels, varies, strict=True) if kept])
 
     def _centred_ranks(self, weights: Floats) -> Floats:
+        """Each column's average ranks less their mean, with a row counted `weights` times."""
         ranks = np.empty(self.levels.shape)
         for row, level in zip(ranks, self.levels, strict=True):
             tied = np.bincount(level, weights)
-            (np.cumsum(tied) - (tied + weights.sum()) / 2).take(level, out=row)
+            rank_of_level = np.cumsum(tied) - (tied + weights.sum()) / 2
+            rank_of_level.take(level, out=row)
         return ranks
 
     def weighted(self, weights: Floats) -> float:
+        """Rho, as if each row were repeated `weights` times."""
         weights = weights * self.rows
         ranks = self._centred_ranks(weights)
         products = np.einsum("in,jn->ij", ranks * weights, ranks)
-        left = products[:2, :2]
+        residual = products[:2, :2]
         if len(ranks) > 2:
-            fit = np.linalg.lstsq(products[2:, 2:], products[2:, :2], rcond=NOTHING_LEFT)[0]
-            left = left - products[:2, 2:] @ fit
+            slopes = np.linalg.lstsq(products[2:, 2:], products[2:, :2], rcond=NOTHING_LEFT)[0]
+            residual = residual - products[:2, 2:] @ slopes
         for side in (0, 1):
-            if left[side, side] <= NOTHING_LEFT * products[side, side]:
+            if residual[side, side] <= NOTHING_LEFT * products[side, side]:
                 raise UndefinedError(f"the controls leave nothing of {self.names[side]}")
-        return min(1.0, max(-1.0, float(left[0, 1] / math.sqrt(left[0, 0] * left[1, 1]))))
+        rho = float(residual[0, 1] / math.sqrt(residual[0, 0] * residual[1, 1]))
+        return min(1.0, max(-1.0, rho))
 
     def residuals(self) -> Floats:
         """What the controls leave of the ranks of x and of y: two rows."""
         ranks = self._centred_ranks(self.rows.astype(np.float64))[:, self.rows].T
-        fit = np.linalg.lstsq(ranks[:, 2:], ranks[:, :2])[0]
-        return np.asarray((ranks[:, :2] - ranks[:, 2:] @ fit).T)
+        slopes = np.linalg.lstsq(ranks[:, 2:], ranks[:, :2])[0]
+        return np.asarray((ranks[:, :2] - ranks[:, 2:] @ slopes).T)
 
     def estimate(self) -> Estimate:
-        """With Fieller's interval: on Fisher's z, with variance 1.06 / (n - 3 - controls)."""
+        """Rho, with Fieller's interval and the p of the t-test."""
         everything = np.ones(len(self.rows))
         control_ranks = self._centred_ranks(everything * self.rows)[2:, self.rows]
         controls = int(np.linalg.matrix_rank(control_ranks)) if len(control_ranks) else 0
         if self.n <= 3 + controls:
             raise UndefinedError(f"it has only {self.n} rows")
         rho = self.weighted(everything)
-        variance = fisher_variance(self.n, controls)
-        p = 2 * NormalDist().cdf(-abs(_fisher(rho)) / math.sqrt(variance))
-        return Estimate(rho, *_around(rho, variance), self.n, p, controls, self.notes)
+        low, high = _interval_around(rho, fisher_variance(self.n, controls))
+        p = t_test(rho, self.n - 2 - controls)
+        return Estimate(rho, low, high, self.n, p, controls, self.constant_controls)
 
 
-def _fisher(rho: float) -> float:
-    return math.atanh(rho) if abs(rho) < 1 else math.copysign(math.inf, rho)
+def t_test(rho: float, degrees_of_freedom: int) -> float:
+    """The two-sided p of t = rho * sqrt(df / (1 - rho^2)), as SciPy and pingouin give it.
 
-
-def _around(rho: float, variance: float) -> tuple[float, float]:
-    margin = Z_95 * math.sqrt(variance)
-    return math.tanh(_fisher(rho) - margin), math.tanh(_fisher(rho) + margin)
+    Student's two tails equal the incomplete beta function I(df / 2, 1 / 2) at 1 - rho^2.
+    """
+    return float(betainc(degrees_of_freedom / 2, 0.5, 1 - rho**2))
 
 
 def fisher_variance(n: int, controls: int) -> float:
+    """The variance of atanh(rho) for a rank correlation: 1.06 / (n - 3 - controls) (Fieller)."""
     return FIELLER / (n - 3 - controls)
+
+
+def _interval_around(rho: float, variance: float) -> tuple[float, float]:
+    """tanh(atanh(rho) +- 1.96 standard errors)."""
+    if abs(rho) == 1:
+        return rho, rho
+    margin = Z_95 * math.sqrt(variance)
+    return math.tanh(math.atanh(rho) - margin), math.tanh(math.atanh(rho) + margin)
 
 
 def prediction_interval(reported: float, reported_n: int, ours: Estimate) -> tuple[float, float]:
@@ -126,36 +119,36 @@ def prediction_interval(reported: float, reported_n: int, ours: Estimate) -> tup
     On Fisher's z, around the reported value, with the sum of both samples' variances.
     """
     variances = (fisher_variance(n, ours.controls) for n in (reported_n, ours.n))
-    return _around(reported, sum(variances))
+    return _interval_around(reported, sum(variances))
 
 
 def difference(first: Correlation, second: Correlation) -> Estimate:
-    """first - second, with a percentile interval from resamples that both share."""
+    """first - second, with a percentile interval from resamples that both share.
+
+    With k of the B resamples on the rarer side of 0, p is 2 (k + 1) / (B + 1).
+    """
     one, other = first.estimate(), second.estimate()
     draws = bootstrap(
         lambda weights: first.weighted(weights) - second.weighted(weights),
         np.vstack([first.levels, second.levels, first.rows, second.rows]),
     )
-    low, high = np.quantile(draws, [0.025, 0.975]).tolist()
-    rarer_side = min(np.sum(draws <= 0), np.sum(draws >= 0))
-    p = min(1.0, 2 * float(rarer_side + 1) / (len(draws) + 1))
-    notes = tuple(dict.fromkeys(one.notes + other.notes))
-    return Estimate(one.value - other.value, low, high, min(one.n, other.n), p, notes=notes)
+    low, high = percentile_interval(draws)
+    on_rarer_side = int(min(np.sum(draws <= 0), np.sum(draws >= 0)))
+    return Estimate(
+        value=one.value - other.value,
+        low=low,
+        high=high,
+        n=min(one.n, other.n),
+        p=min(1.0, 2 * (on_rarer_side + 1) / (len(draws) + 1)),
+        constant_controls=tuple(dict.fromkeys(one.constant_controls + other.constant_controls)),
+        p_is_bound=on_rarer_side == 0,
+    )
 
 
-def bootstrap(statistic: Callable[[Floats], float], levels: NDArray[np.int64]) -> Floats:
-    """A statistic of row weights, over seeded resamples that do not depend on the rows' order."""
-    n = levels.shape[1]
-    place = np.argsort(np.lexsort(levels))
-    resamples = max(FEWEST_RESAMPLES, min(MOST_RESAMPLES, RESAMPLED_ROWS // n))
-    generator = np.random.default_rng(0)
-    draws = []
-    for _ in range(resamples):
-        counts = np.bincount(generator.integers(n, size=n), minlength=n)
-        try:
-            draws.append(statistic(counts[place].astype(np.float64)))
-        except UndefinedError:
-            continue
-    if len(draws) < 0.975 * resamples:
-        raise UndefinedError("too many of its resamples are constant")
-    return np.array(draws)
+def highest_reachable(half_agreement: float) -> float:
+    """The best correlation that any predictor can have with a noisy mean.
+
+    From the correlation r between its two halves, the Spearman-Brown reliability of the whole is
+    2r / (1 + r). The ceiling is the square root of that.
+    """
+    return math.sqrt(2 * half_agreement / (1 + half_agreement))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from replication.statistics.correlation import Estimate, Floats, UndefinedError, bootstrap
+from replication.statistics.bootstrap import bootstrap, percentile_interval
+from replication.statistics.estimate import Estimate, Floats, UndefinedError
 
 
 def superiority(first: Floats, second: Floats) -> Estimate:
@@ -20,12 +21,14 @@ def superiority(first: Floats, second: Floats) -> Estimate:
     in_first = np.arange(len(levels)) < len(first)
 
     def weighted(weights: Floats) -> float:
-        ours, theirs = (np.bincount(levels, weights * side) for side in (in_first, ~in_first))
-        if not (pairs := ours.sum() * theirs.sum()):
+        first_counts = np.bincount(levels, weights * in_first)
+        second_counts = np.bincount(levels, weights * ~in_first)
+        pairs = first_counts.sum() * second_counts.sum()
+        if not pairs:
             raise UndefinedError("a group is empty")
-        return float(2 * ours @ (np.cumsum(theirs) - theirs / 2) / pairs - 1)
+        second_below = np.cumsum(second_counts) - second_counts / 2  # A tie counts as half.
+        return float(2 * first_counts @ second_below / pairs - 1)
 
-    draws = bootstrap(weighted, np.vstack([levels, in_first]))
-    low, high = np.quantile(draws, [0.025, 0.975]).tolist()
+    low, high = percentile_interval(bootstrap(weighted, np.vstack([levels, in_first])))
     p = float(mannwhitneyu(first, second, alternative="two-sided").pvalue)
     return Estimate(weighted(np.ones(len(levels))), low, high, len(levels), p)

@@ -30,7 +30,7 @@ def test_a_run_folder_holds_what_is_promised(copy):
     manifest = json.loads((copy / "manifest.json").read_text())
     assert list(table)[:5] == ["feature", "crowding", "frequency", "act_mag", "collateral"]
     assert chosen["features"].tolist() == table["feature"].tolist()
-    assert (chosen["tokens"].shape, chosen["contexts"].shape) == ((1024, 8), (300, 48))
+    assert (chosen["tokens"].shape, chosen["contexts"].shape) == ((1024, 8), (480, 48))
     assert manifest["format_version"] == 1
     assert manifest["hashes"].keys() == {"model", "steered", "downstream", "tokens"}
     assert {"clean pass", "steering"} <= manifest["seconds"].keys()
@@ -149,7 +149,8 @@ def test_a_run_folder_of_format_1_opens_whole(tmp_path):
     """Never regenerate that folder: it stands for the ones that users hold."""
     assessment = replication.check(FORMAT_1)
     written = json.loads((FORMAT_1 / "report.json").read_text())["claims"]
-    for claim in (claim for claim in written if claim["estimate"] is not None):
+    withdrawn = "coefficient-explains-frequency"
+    for claim in (c for c in written if c["estimate"] is not None and c["id"] != withdrawn):
         assert estimates(assessment)[claim["id"]].value == pytest.approx(claim["estimate"])
     assert len(replication.rank(FORMAT_1)) == 100
     assert len(assessment.probes) == 7

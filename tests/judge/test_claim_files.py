@@ -2,7 +2,7 @@ import pytest
 
 from replication import ReplicationError, bundled
 from replication.judge.claims import load_claims
-from tests.tables import HEADLINE, write_claim
+from tests.tables import HEADLINE, write_claim, write_table
 
 CLEAN = "statement: A claim.\nstatistic: {x: crowding, y: collateral}\nholds: {above: 0.000001}\n"
 XY = {"x": "crowding", "y": "collateral"}
@@ -86,3 +86,23 @@ def test_an_empty_or_missing_folder_is_refused(tmp_path):
         load_claims(tmp_path)
     with pytest.raises(ReplicationError, match="no such folder"):
         load_claims(tmp_path / "absent")
+
+
+def test_linked_subfolders_are_read_once_and_a_broken_link_is_refused(tmp_path):
+    claims, elsewhere = write_claim(tmp_path / "claims", "a"), write_claim(tmp_path / "other", "b")
+    (claims / "linked").symlink_to(elsewhere)
+    (claims / "linked-again").symlink_to(elsewhere)
+    (elsewhere / "circle").symlink_to(claims)
+    assert [file.id for file in load_claims(claims)] == ["a", "b"]
+    (claims / "gone").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(ReplicationError, match="gone: the link is broken"):
+        load_claims(claims)
+
+
+def test_every_folder_is_judged(cli, tmp_path):
+    table, passing = write_table(tmp_path), write_claim(tmp_path / "passing", "a")
+    failing = write_claim(tmp_path / "failing", "b", holds={"below": 0})
+    for folders in ((failing, passing), (passing, failing), (failing, failing)):
+        assert cli("check", table, "--claims", folders[0], "--claims", folders[1]).status == 1
+    twin = write_claim(tmp_path / "twin", "A")
+    assert "share the id" in cli("check", table, "--claims", passing, "--claims", twin).refusal()

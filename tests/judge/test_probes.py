@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import replication
+from replication.report.probes import answers
 from tests.tables import HEADLINE, verdicts
 
 slow = pytest.mark.slow
@@ -14,12 +15,12 @@ slow = pytest.mark.slow
 
 @pytest.fixture
 def probed(run_of):
-    return lambda world: run_of(f"synthetic-{world}", probe=True)
+    return lambda world: run_of(f"synthetic-{world}", probe=True, features=300)
 
 
 def answer(assessment, probe):
-    (finding,) = (finding for finding in assessment.probes if finding.id == probe)
-    return finding.sentence, {row.label: row for row in finding.rows}
+    (found,) = (found for found in answers(assessment) if found.id == probe)
+    return found.sentence, {row.label: row for row in found.rows}
 
 
 def variants(assessment):
@@ -69,9 +70,9 @@ def test_every_sample_agrees_with_the_planted_truth(world, share, probed):
     sentence, rows = answer(probed(world), "luck")
     row = rows[HEADLINE[0]]
     population = pd.read_csv(probed(world).evidence.path / "population.csv")
-    assert row.note == f"passes in {share}"
+    assert row.note == f"supported in {share}"
     assert row.low < population["crowding"].corr(population["collateral"], "spearman") < row.high
-    assert "all 480 eligible features" in sentence
+    assert f"all {len(population)} eligible features" in sentence
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,8 @@ def test_every_sample_agrees_with_the_planted_truth(world, share, probed):
 )
 def test_the_placebo_works_only_where_geometry_is_the_cause(world, verdict, probed):
     assert verdicts(probed(world))["crowding-predicts-placebo"] == verdict
-    assert ("even for directions" in answer(probed(world), "placebo")[0]) == (verdict == "pass")
+    spread = variants(probed(world))["crowding_placebo"].std(ddof=0)
+    assert f"{spread:.3f} among the random directions" in answer(probed(world), "placebo")[0]
 
 
 def test_the_halves_of_the_contexts_agree_and_set_a_ceiling(probed):

@@ -3,10 +3,11 @@ import re
 import numpy as np
 import pytest
 
+import replication
 from replication import ReplicationError
 from replication.judge import tables
 from replication.judge.tables import read_table
-from tests.tables import feature_table
+from tests.tables import estimates, feature_table, write_table
 
 TABLE = feature_table(n=120)
 CLEAN = TABLE.to_csv(index=False)
@@ -19,7 +20,19 @@ def with_cell(line, column, text):
     return "\n".join(map(",".join, rows))
 
 
+def with_notes(separator, notes, first=False):
+    """The table with a column of raw text, given by line, and another column after it."""
+    lines = []
+    for line, row in enumerate(CLEAN.splitlines(), start=1):
+        note = notes.get(line, "word")
+        cells = [note, *row.split(",")] if first else [*row.split(","), note]
+        lines.append(separator.join([*cells, "last"]))
+    return "\n".join(lines)
+
+
 SAVED = {
+    "quoted line breaks": TABLE.assign(note='1, 2, "a",\n3, b, c, d, e\n').to_csv(index=False),
+    "quotes within cells": with_notes("\t", {5: 'a"', 9: '5" nail', 11: '"So" it is', 12: '""""'}),
     "semicolons": TABLE.to_csv(index=False, sep=";"),
     "tabs": TABLE.to_csv(index=False, sep="\t"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -66,6 +79,18 @@ BAD = {
         "collateral", "collateral_raw"
     ),
     "two columns are named 'crowding'": CLEAN.replace("act_mag", "Crowding"),
+    "line 9: a stray quote": with_notes("\t", {9: '"', 70: '"'}),
+    "line 10: a stray quote": with_notes(",", {10: '"', 11: '"'}),
+    "line 11: a stray quote": with_notes("\t", {11: '"Hello'}),
+    "line 12: a stray quote": with_notes("\t", {12: '"', 13: '"'}, first=True),
+    "line 13: a stray quote": with_notes("\t", {13: '"\t"'}).replace('"\tlast', '"'),
+    "line 16: a stray quote": "\n\n" + with_notes(";", {3: '"a\nb"', 13: '"', 99: 'x"'}),
+    "line 121: a stray quote": CLEAN.removesuffix("\n").replace(f"\n{ROWS[-1]}", f'\n"{ROWS[-1]}'),
+    "line 14: a stray quote": with_notes("\t", {14: '"', 20: "x" * 200_000, 30: '"'}),
+    "line 4, column 'crowding'": 'crowding,collateral,note\n1,2,"a\nb"\nx,2,c',
+    "this is JSON": TABLE.to_json(),
+    "this is JSON, and": TABLE.to_json(orient="records", indent=2),
+    "this is JSON, and a table": TABLE.to_json(orient="records", lines=True),
     "no rows": HEADER,
     "not a table": "",
 }
@@ -83,6 +108,21 @@ def test_a_gap_in_parquet_is_named_by_its_row(tmp_path):
     )
     with pytest.raises(ReplicationError, match="row 5, column 'crowding'"):
         read_table(tmp_path / "t.parquet").numbers("crowding")
+
+
+@pytest.mark.parametrize("frame", [TABLE, TABLE.set_index("feature"), TABLE.convert_dtypes()])
+def test_a_dataframe_is_judged_as_its_file_is_and_left_as_it_was(frame, tmp_path):
+    frame = frame.rename(columns={"collateral": "Raw Count"})
+    before = frame.copy()
+    assessment = replication.check(frame, columns={"collateral": "raw count"})
+    assert estimates(assessment) == estimates(replication.check(write_table(tmp_path, n=120)))
+    assert frame.equals(before)
+    assert_is_the_table(assessment.evidence.table)
+
+
+def test_a_gap_in_a_dataframe_is_named_by_its_row():
+    with pytest.raises(ReplicationError, match="<DataFrame>: row 5, column 'crowding'"):
+        replication.check(TABLE.assign(crowding=TABLE["crowding"].where(TABLE.index != 4)))
 
 
 def test_other_files_are_refused(tmp_path, cli, monkeypatch):

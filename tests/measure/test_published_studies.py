@@ -87,7 +87,7 @@ def test_given_their_own_values_stand_ins_go_on_to_a_report(
     assert (tokens[:, 1:] == 0).any() == has_end_of_text
     report = json.loads((tmp_path / "run" / "report.json").read_text())
     assert report["evidence"] == "published setting"
-    assert all(claim["size_compared"] for claim in report["claims"][:5])
+    assert all(claim["size_compared"] for claim in report["claims"][:2])
     assert ("notebook-crowding" in verdicts(assessment)) == (study == "gpt2-small-notebook")
     assert ("known value: 7469" in (tmp_path / "run/report.md").read_text()) == (
         "notebook" in study
@@ -161,7 +161,7 @@ def test_the_other_studies_load_their_releases_and_judge_all_their_claims(
     assessment, settings = replication.check(tmp_path / "run"), load_plan(study).study
     assert assessment.evidence.manifest.study["centred"] is centred
     assert (np.load(tmp_path / "run/selection.npz")["tokens"][0, 0] == 0) == opens_with_bos
-    assert len(assessment.results) == 10
+    assert len(assessment.results) == (12 if study == "pythia-70m" else 11)
     assert "not run" not in verdicts(assessment).values()
     folder = hub_snapshot(tmp_path, settings.model)
     oracle = oracle_of(folder, settings.steered, settings.downstream, settings.process_unembedding)
@@ -180,4 +180,6 @@ def test_pytest_gpu_fails_and_names_what_is_missing(tmp_path):
     assert ended.returncode == 2
     assert "Measuring gpt2-small on" in ended.stderr
     assert "cannot load steered SAE 'gpt2-small-res-jb" in ended.stdout
+    assert "replication check --published" in ended.stdout
+    assert max(map(len, ended.stdout.partition("did not run")[2].splitlines())) <= 100
     assert "passed" not in ended.stdout

@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -9,8 +10,11 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from scipy import stats
 
-from tests.tables import HEADLINE, write_claim, write_table
+import replication
+from replication.statistics.correlation import Correlation
+from tests.tables import HEADLINE, feature_table, write_claim, write_table
 
 MARKUP = "<script>alert(1)</script> **b** _i_ [a](http://x.example) `c` | $x$ [red]r[/red] &amp;"
 
@@ -34,7 +38,7 @@ def markdown(path):
 
 
 def test_run_and_check_give_the_same_table_and_reports(cli):
-    run = cli("run", "synthetic-null", "--out", "run")
+    run = cli("run", "synthetic-null", "--features", 120, "--out", "run")
     check = cli("check", "run", "--out", "again")
     assert (run.status, check.status) == (0, 1)
     assert check.out == run.out.replace("run/report.html", "again/report.html")
@@ -58,8 +62,9 @@ def test_json_is_strict_and_what_did_not_run_has_no_numbers(cli, tmp_path):
     assert (
         claims[HEADLINE[0]]["low"] < claims[HEADLINE[0]]["estimate"] < claims[HEADLINE[0]]["high"]
     )
-    for id_, verdict in ((HEADLINE[1], "fail"), ("predictors-beat-frequency", "not run")):
-        assert [claims[id_][key] for key in ("verdict", "estimate", "n")] == [verdict, None, None]
+    keys = ("verdict", "outcome", "estimate", "p", "n")
+    assert [claims[HEADLINE[1]][key] for key in keys] == ["fail", "inconclusive", None, None, None]
+    assert [claims["predictors-beat-frequency"][key] for key in keys] == ["not run", *[None] * 4]
 
 
 def test_the_page_is_self_contained_and_has_every_figure(run_of):
@@ -68,7 +73,7 @@ def test_the_page_is_self_contained_and_has_every_figure(run_of):
     for link in page.links:
         ElementTree.fromstring(base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")))
     assert not {"script", "link"} & set(page.tags)
-    for words in ("✓ PASS", "✗ FAIL", "variance explained", "replication run synthetic-disguise"):
+    for words in ("✓ supported", "variance explained", "replication run synthetic-disguise"):
         assert words in page.text
 
 
@@ -92,9 +97,122 @@ def test_several_runs_stand_side_by_side(cli, run_of, tmp_path):
     row = next(
         line for line in Path("out/report.md").read_text().splitlines() if HEADLINE[0] in line
     )
-    assert re.findall("PASS|FAIL", row) == ["PASS", "FAIL", "FAIL"]
+    assert row.split(" | ")[1] == "0.466"
+    assert re.findall(r"\*\*(\w+).*?direction (\w+), size (\w+)", row) == [
+        ("supported", "holds", "untested"),
+        ("refuted", "fails", "untested"),
+        ("refuted", "holds", "differs"),
+    ]
     runs = json.loads(Path("out/report.json").read_text())["runs"]
     assert [run["study"] for run in runs] == ["synthetic-causal", "synthetic-null", "gpt2-small"]
+
+
+def test_tallies_side_by_side_count_the_same_claims(cli, tmp_path):
+    table = write_table(tmp_path, n=1000, effect=3)
+    out = cli("check", table, table, "--study", "gpt2-small-notebook", "--study", "none").out
+    lines = out[out.index("Of the 6 claims that were run on all") :].splitlines()[1:3]
+    assert [" ".join(line.split()) for line in lines] == [
+        "table.csv (1) 5 supported, 1 refuted",
+        "table.csv (2) 6 supported",
+    ]
+
+
+def test_a_planted_failure_reads_as_a_catch(cli, run_of):
+    folder = run_of("synthetic-disguise").evidence.path
+    pages = [Page((folder / "report.html").read_text()).text, markdown(folder / "report.md").text]
+    for text in (*pages, cli("check", folder).out):
+        assert "It caught the 3 that this world makes false" in " ".join(text.split())
+        assert "refuted, as planted" in text
+        assert "✗" not in text
+
+
+def test_nothing_is_planted_for_a_users_claim_or_a_changed_setting(run_of, tmp_path):
+    claims = write_claim(tmp_path, HEADLINE[0])
+    assert (
+        not replication.check(run_of("synthetic-causal").evidence.path, claims=claims)
+        .results[0]
+        .planted
+    )
+    assert not any(one.planted for one in run_of("synthetic-causal", features=100, alpha=2).results)
+
+
+def test_claims_that_were_not_run_take_one_line_whose_command_is_code(cli, run_of):
+    folder = run_of("synthetic-causal").evidence.path
+    command = "replication run synthetic-causal --measure all"
+    (line,) = (line for line in cli("check", folder).out.splitlines() if "not run" in line.lower())
+    assert line.startswith("Not run: 4 further claims.")
+    assert line.endswith(command)
+    assert f"<code>{command}</code>" in (folder / "report.html").read_text()
+    for page in (Page((folder / "report.html").read_text()), markdown(folder / "report.md")):
+        assert command in page.text
+        assert "`" not in page.text
+
+
+def test_a_correlation_shows_its_p_value(cli, tmp_path):
+    table = feature_table()
+    p = {
+        x: stats.spearmanr(table[x], table["collateral"]).pvalue for x in ("crowding", "frequency")
+    }
+    out = cli("check", write_table(tmp_path), "--out", "out").out
+    for text in (out, Path("out/report.md").read_text(), Path("out/report.html").read_text()):
+        assert f"{p['crowding']:.0e}" in text
+        assert f"{p['frequency']:.3f}" in text
+    claim = json.loads(Path("out/report.json").read_text())["claims"][1]
+    assert claim["p"] == pytest.approx(p["frequency"])
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """An assessment, and the folder of its reports."""
+    folder = tmp_path_factory.mktemp("saved")
+    assessment = replication.check(feature_table(), claims=write_claim(folder / "claims"))
+    replication.save_reports([assessment], folder)
+    return assessment, folder
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("report.md", "## My report\n"),
+        ("report.md", "{ours}\nMy notes.\n"),
+        ("report.md", "# Mine\n\n{ours}"),
+        ("report.html", "<!doctype html>\n<title>Mine</title>"),
+        ("report.json", '{"passed": true}'),
+        ("report.json", "Not JSON"),
+    ],
+)
+def test_a_users_own_file_is_never_overwritten(name, text, saved, tmp_path):
+    text = text.replace("{ours}", (saved[1] / name).read_text())
+    (tmp_path / name).write_text(text)
+    with pytest.raises(replication.ReplicationError, match=f"{name} is not a report"):
+        replication.save_reports([saved[0]], tmp_path)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, text)]
+
+
+def test_our_own_reports_are_saved_over_whichever_release_wrote_them(saved, tmp_path):
+    assessment, folder = saved
+    shutil.copytree(Path(__file__).parent / "release-0.1.0", tmp_path, dirs_exist_ok=True)
+    for assessments in ([assessment, assessment], [assessment], [assessment]):
+        replication.save_reports(assessments, tmp_path)
+    assert (tmp_path / "report.md").read_text() == (folder / "report.md").read_text()
+
+
+def test_an_assessment_shows_as_its_table_in_a_notebook(run_of, tmp_path):
+    assert "crowding-holds-low-firing" in Page(run_of("synthetic-causal")._repr_html_()).text
+    claims = write_claim(tmp_path, "<i>mine")
+    assessment = replication.check(feature_table(), claims=claims)
+    page, estimate = Page(assessment._repr_html_()), assessment.results[0].estimate
+    assert "table" in page.tags
+    assert "i" not in page.tags
+    for text in (page.text, repr(assessment)):
+        assert "<i>mine" in text
+        assert f"{estimate.value:.3f}" in text
+
+
+def test_rendering_judges_nothing(run_of, tmp_path, monkeypatch):
+    assessment = run_of("synthetic-causal", probe=True, features=300)
+    monkeypatch.delattr(Correlation, "__init__")
+    replication.save_reports([assessment], tmp_path)
 
 
 def test_a_changed_setting_is_stated(cli):
@@ -109,5 +227,5 @@ def test_checking_ranking_and_reporting_never_import_torch(run_of, tmp_path):
         "import sys, replication as r; r.rank(sys.argv[1]);"
         "r.save_reports([r.check(sys.argv[1])], sys.argv[2]); sys.exit('torch' in sys.modules)"
     )
-    folder = run_of("synthetic-null").evidence.path
+    folder = run_of("synthetic-causal").evidence.path
     assert subprocess.run([sys.executable, "-c", program, folder, tmp_path]).returncode == 0

@@ -1,8 +1,14 @@
+import csv
+import io
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import replication
+from replication.report.ranking import as_csv
 from tests.builders import SYNTHETIC
 from tests.measure.test_oracle import oracle_of
 
@@ -45,4 +51,25 @@ def test_a_run_is_ranked_by_collateral_with_what_each_feature_moves(cli, tmp_pat
 
 def test_a_feature_that_the_run_did_not_steer_is_not_made_up(run_of):
     with pytest.raises(replication.ReplicationError, match="--feature-ids 9999"):
-        replication.rank(run_of("synthetic-null").evidence.path, features=[9999])
+        replication.rank(run_of("synthetic-causal").evidence.path, features=[9999])
+
+
+def test_a_carriage_return_in_a_context_stays_in_its_cell():
+    contexts = ["(1) a\r=1+1", '(2) "b"\r\nc']
+    text = as_csv(pd.DataFrame({"feature": [1, 2], "context_1": contexts}))
+    assert list(csv.reader(io.StringIO(text, newline="")))[1:] == [
+        ["1", contexts[0]],
+        ["2", contexts[1]],
+    ]
+
+
+def test_a_final_newline_added_or_removed_by_an_editor_does_not_void_a_run(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "folder" / "format-1", tmp_path / "run")
+    before = replication.rank(folder)
+    texts, table = folder / "contexts.json", folder / "features.csv"
+    texts.write_text(texts.read_text() + "\n")
+    table.write_text(table.read_text().removesuffix("\n"))
+    assert replication.rank(folder).equals(before)
+    texts.write_text(texts.read_text().replace("w1", "w2"))
+    with pytest.raises(replication.ReplicationError, match="no longer matches"):
+        replication.rank(folder)

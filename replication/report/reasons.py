@@ -1,0 +1,161 @@
+"""Why each claim came out as it did, and what would decide it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from replication.folder.manifest import Manifest
+from replication.judge.assessment import Assessment
+from replication.judge.criteria import Criterion
+from replication.judge.evidence import Evidence
+from replication.judge.verdicts import (
+    FEWEST_FEATURES,
+    FEWEST_IN_A_HALF,
+    MissingColumns,
+    OtherStudies,
+    Result,
+    TooFewFeatures,
+    Undefined,
+)
+from replication.report import wording
+
+_AGAINST_LIMIT = {
+    ("above", "supported"): "lies above",
+    ("above", "refuted"): "lies wholly below the floor of",
+    ("above", "inconclusive"): "straddles the floor of",
+    ("below", "supported"): "lies below",
+    ("below", "refuted"): "lies wholly above the ceiling of",
+    ("below", "inconclusive"): "straddles the ceiling of",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Sentences and, if the last one leads to it, a command that can be typed as it stands."""
+
+    text: str
+    command: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} `{self.command}`" if self.command else self.text
+
+
+def explain(result: Result, evidence: Evidence) -> Explanation:
+    match result.obstacle:
+        case OtherStudies(studies):
+            return Explanation(f"Tested only in the setting of {', '.join(studies)}.")
+        case MissingColumns():
+            if evidence.manifest is None:
+                return Explanation("Some columns are missing.")
+            command = _rerun(evidence.manifest, "measure", ("--measure",))
+            return Explanation("To measure the missing columns:", command)
+        case Undefined(cause):
+            return Explanation(
+                f"The statistic is undefined: {cause}. Only data that define it can decide this."
+            )
+        case TooFewFeatures():
+            advice = _more_features(evidence, FEWEST_FEATURES)
+            return Explanation(
+                f"{len(evidence.table)} features are too few: a verdict needs {FEWEST_FEATURES}, "
+                f"and {FEWEST_IN_A_HALF} in a half. {advice.text}",
+                advice.command,
+            )
+    sentences = _findings(result)
+    if wording.is_caught(result):
+        return Explanation(" ".join([*sentences, "This world is built for the claim to fail."]))
+    if result.verdict == "fail" and result.known_failure:
+        sentences.append(f"Known failure: {result.known_failure}")
+    if result.outcome != "inconclusive":
+        return Explanation(" ".join(sentences))
+    if result.features_needed:
+        sentences.append(f"At this estimate, about {result.features_needed:,} features decide it.")
+    else:
+        sentences.append("At this estimate, even 1,000 times the features would not decide it.")
+    advice = _more_features(evidence, result.features_needed)
+    return Explanation(" ".join([*sentences, advice.text]), advice.command)
+
+
+def grouped(results: Sequence[Result], evidence: Evidence) -> list[tuple[str, Explanation]]:
+    """Each explanation once, after the ids of the claims that share it."""
+    ids: dict[Explanation, list[str]] = {}
+    for result in results:
+        ids.setdefault(explain(result, evidence), []).append(result.id)
+    return [(", ".join(sharing), explanation) for explanation, sharing in ids.items()]
+
+
+def not_run(assessment: Assessment) -> list[tuple[str, Explanation]]:
+    """A line for each reason. The user's claims are named, and built-in ones only counted."""
+    results = [result for result in assessment.results if result.outcome is None]
+    lines = grouped([one for one in results if one.claim.group == "yours"], assessment.evidence)
+    built_in = Counter(
+        explain(one, assessment.evidence) for one in results if one.claim.group != "yours"
+    )
+    for explanation, count in built_in.items():
+        lines.append((f"{count} further claim{'s' if count > 1 else ''}", explanation))
+    return lines
+
+
+def clause(test: Criterion, result: Result) -> str:
+    """What one test found."""
+    found, holds, reported = result.estimate, result.claim.holds, result.claim.reported
+    assert found is not None
+    if test.name == "matches":
+        assert reported is not None
+        return (
+            f"{found.value:.3f} lies {'within' if test.passed else 'outside'} "
+            f"[{test.low:.3f}, {test.high:.3f}], the range that matches the reported "
+            f"{reported.value:g}"
+        )
+    assert holds is not None
+    if test.name == "retains":
+        share = f"{'at least' if test.passed else 'less than'} {holds.retains:.0%}"
+        doubt = ", though the interval reaches that share" if test.outcome == "inconclusive" else ""
+        return f"{share} of the raw correlation of {result.raw:.3f} remains{doubt}"
+    if test.name == "p_below":
+        verb = "is" if test.passed else "is not"
+        return f"{found.value:.3f} {verb} above 0 at a two-sided p under {holds.p_below:g}"
+    limit = test.low if test.name == "above" else test.high
+    interval = f"[{found.low:.3f}, {found.high:.3f}]"
+    return f"the interval {interval} {_AGAINST_LIMIT[test.name, test.outcome]} {limit:g}"
+
+
+def _findings(result: Result) -> list[str]:
+    """The tests that decide the outcome, and any control that was dropped."""
+    assert result.estimate is not None
+    deciding = [test for test in result.criteria if test.outcome == result.outcome]
+    clauses = "; ".join(clause(test, result) for test in deciding)
+    return [
+        f"{clauses[0].upper()}{clauses[1:]}.",
+        *(
+            f"The control {name} is constant and was dropped."
+            for name in result.estimate.constant_controls
+        ),
+    ]
+
+
+def _more_features(evidence: Evidence, needed: int | None) -> Explanation:
+    """Where more features can come from."""
+    manifest = evidence.samples[0].manifest if evidence.samples else evidence.manifest
+    if manifest is None or manifest.findings is None:
+        return Explanation("Add samples of the same dictionary and protocol, and pool them.")
+    eligible = manifest.findings.eligible
+    if len(evidence.table) >= eligible:
+        return Explanation(f"This run already steers all {eligible:,} eligible features.")
+    command = _rerun(manifest, "features", ("--features", "--feature-ids"))
+    if needed is None or needed > eligible:
+        return Explanation(f"Only {eligible:,} are eligible; to steer them all:", command)
+    return Explanation(f"To steer all {eligible:,} eligible features:", command)
+
+
+def _rerun(manifest: Manifest, key: str, flags: Sequence[str]) -> str:
+    """The run's own command with `key` set to all, and without `--out`, whose folder is taken."""
+    words = shlex.split(manifest.command)
+    if words[0] == "python":
+        # The code ends in `replication.run(**{...})`.
+        words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='all', out=None))"
+        return shlex.join(words)
+    for flag in (*flags, "--out"):
+        if flag in words:
+            del words[words.index(flag) : words.index(flag) + 2]
+    return shlex.join([*words, f"--{key}", "all"])
