@@ -52,8 +52,8 @@ def main(run: str | None = None) -> None:
         "our-claims": claim_table(assessment, "probes"),
         "packed": claim_table(replication.check(table.cells, columns=columns), "headline"),
         "cancellation": cancellation(table),
-        "cost": f"> For {len(table):,} features it took {seconds['scatter model']:.1f} s, "
-        f"and steering them took {seconds['steering']:.1f} s.",
+        "cost": f"> Computing it took {seconds['scatter model'] / seconds['steering']:.0%} as long "
+        "as steering the same features.",
     }
     with figures.style():
         for answer in probes.answers(assessment):

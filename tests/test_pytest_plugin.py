@@ -68,7 +68,7 @@ def test_the_frequency_failure_is_known_only_where_a_table_shows_it(pytester):
     for study in ("gpt2-small-notebook", "gpt2-small-unpadded"):
         result = pytester.runpytest(*options, study)
         assert result.parseoutcomes()["xfailed"] == 1
-        result.stdout.fnmatch_lines(["*refuted (known)", "*Known*"])
+        result.stdout.fnmatch_lines(["*frequency-does-not-predict *refuted", "*Known*"])
     assert pytester.runpytest(*options, "gpt2-small").parseoutcomes()["failed"] == 1
 
 

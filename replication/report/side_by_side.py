@@ -40,6 +40,8 @@ class SideBySide:
     """The table. Its rows are split by whether the tallies count them."""
 
     title: str
+    credit: str
+    """Who measured the published tables, if those are what is shown."""
     columns: list[Column]
     shared: list[Row]
     others: list[Row]
@@ -71,8 +73,13 @@ def side_by_side(assessments: Sequence[Assessment]) -> SideBySide | None:
         )
         for number, one, is_sample in shown
     ]
-    title = "Side by side"
-    if all(one.evidence.publication for one in assessments):
+    title, credit = "Side by side", ""
+    publication = assessments[0].evidence.publication
+    if publication and all(one.evidence.publication for one in assessments):
+        credit = (
+            f"Measured by {publication.repository}, not by us, under protocols that are not quite "
+            "the paper's."
+        )
         title += ": does the paper replicate on the published SAEs?"
     others = [row for id_, row in rows.items() if id_ not in shared]
-    return SideBySide(title, columns, list(shared.values()), others)
+    return SideBySide(title, credit, columns, list(shared.values()), others)

@@ -174,8 +174,6 @@ def outcome(result: Result) -> str:
         return "not run"
     if is_caught(result):
         return f"{result.outcome}, as planted"
-    if result.verdict == "fail" and result.known_failure:
-        return f"{result.outcome} (known)"
     return result.outcome
 
 

@@ -73,7 +73,7 @@ def test_the_page_is_self_contained_and_has_every_figure(run_of):
     for link in page.links:
         ElementTree.fromstring(base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")))
     assert not {"script", "link"} & set(page.tags)
-    for words in ("✓ supported", "variance explained", "replication run synthetic-disguise"):
+    for words in ("✓\xa0supported", "variance explained", "replication run synthetic-disguise"):
         assert words in page.text
 
 
