@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from replication.folder.manifest import Manifest
 from replication.judge.assessment import Assessment
 from replication.judge.criteria import Criterion
 from replication.judge.evidence import Evidence
@@ -18,7 +17,7 @@ from replication.judge.verdicts import (
     TooFewFeatures,
     Undefined,
 )
-from replication.report import wording
+from replication.report import provenance, wording
 
 _AGAINST_LIMIT = {
     ("above", "supported"): "lies above",
@@ -48,7 +47,7 @@ def explain(result: Result, evidence: Evidence) -> Explanation:
         case MissingColumns():
             if evidence.manifest is None:
                 return Explanation("Some columns are missing.")
-            command = _rerun(evidence.manifest, "measure", ("--measure",))
+            command = _rerun(evidence, "measure", ("--measure",))
             return Explanation("To measure the missing columns:", command)
         case Undefined(cause):
             return Explanation(
@@ -68,10 +67,12 @@ def explain(result: Result, evidence: Evidence) -> Explanation:
         sentences.append(f"Known failure: {result.known_failure}")
     if result.outcome != "inconclusive":
         return Explanation(" ".join(sentences))
-    if result.features_needed:
-        sentences.append(f"At this estimate, about {result.features_needed:,} features decide it.")
-    else:
-        sentences.append("At this estimate, even 1,000 times the features would not decide it.")
+    if result.features_needed is None:
+        sentences.append("The estimate lies at the limit, where no number of features decides it.")
+        return Explanation(" ".join(sentences))
+    sentences.append(
+        f"At this estimate, about {result.features_needed:,} features would decide it."
+    )
     advice = _more_features(evidence, result.features_needed)
     return Explanation(" ".join([*sentences, advice.text]), advice.command)
 
@@ -115,16 +116,22 @@ def clause(test: Criterion, result: Result) -> str:
     if test.name == "p_below":
         verb = "is" if test.passed else "is not"
         return f"{found.value:.3f} {verb} above 0 at a two-sided p under {holds.p_below:g}"
+    return f"the interval {wording.cells(result).interval} {_against_limit(test)}"
+
+
+def _against_limit(test: Criterion) -> str:
     limit = test.low if test.name == "above" else test.high
-    interval = f"[{found.low:.3f}, {found.high:.3f}]"
-    return f"the interval {interval} {_AGAINST_LIMIT[test.name, test.outcome]} {limit:g}"
+    return f"{_AGAINST_LIMIT[test.name, test.outcome]} {limit:g}"
 
 
 def _findings(result: Result) -> list[str]:
     """The tests that decide the outcome, and any control that was dropped."""
     assert result.estimate is not None
     deciding = [test for test in result.criteria if test.outcome == result.outcome]
-    clauses = "; ".join(clause(test, result) for test in deciding)
+    parts = [clause(test, result) for test in deciding]
+    if [test.name for test in deciding[:2]] == ["above", "below"]:
+        parts[:2] = [f"{parts[0]} and {_against_limit(deciding[1])}"]
+    clauses = "; ".join(parts)
     return [
         f"{clauses[0].upper()}{clauses[1:]}.",
         *(
@@ -134,23 +141,24 @@ def _findings(result: Result) -> list[str]:
     ]
 
 
-def _more_features(evidence: Evidence, needed: int | None) -> Explanation:
+def _more_features(evidence: Evidence, needed: int) -> Explanation:
     """Where more features can come from."""
-    manifest = evidence.samples[0].manifest if evidence.samples else evidence.manifest
+    run = evidence.samples[0] if evidence.samples else evidence
+    manifest = run.manifest
     if manifest is None or manifest.findings is None:
         return Explanation("Add samples of the same dictionary and protocol, and pool them.")
     eligible = manifest.findings.eligible
     if len(evidence.table) >= eligible:
-        return Explanation(f"This run already steers all {eligible:,} eligible features.")
-    command = _rerun(manifest, "features", ("--features", "--feature-ids"))
-    if needed is None or needed > eligible:
+        return Explanation(f"All {eligible:,} eligible features are already steered.")
+    command = _rerun(run, "features", ("--features", "--feature-ids"))
+    if needed > eligible:
         return Explanation(f"Only {eligible:,} are eligible; to steer them all:", command)
     return Explanation(f"To steer all {eligible:,} eligible features:", command)
 
 
-def _rerun(manifest: Manifest, key: str, flags: Sequence[str]) -> str:
+def _rerun(run: Evidence, key: str, flags: Sequence[str]) -> str:
     """The run's own command with `key` set to all, and without `--out`, whose folder is taken."""
-    words = shlex.split(manifest.command)
+    words = shlex.split(provenance.command(run))
     if words[0] == "python":
         # The code ends in `replication.run(**{...})`.
         words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='all', out=None))"

@@ -190,8 +190,8 @@ def cells(result: Result) -> Cells:
     if reported := result.claim.reported:
         source = f"{reported.value:.3f}" if result.size else f"({reported.value:.3f})"
     if found := result.estimate:
-        interval = f"[{found.low:.3f}, {found.high:.3f}]"
-        numbers = [f"{found.value:.3f}", interval, p_value(found), str(found.n)]
+        interval = f"[{found.low:z.3f}, {found.high:z.3f}]"
+        numbers = [f"{found.value:z.3f}", interval, p_value(found), str(found.n)]
     tests = DIRECTIONS[result.direction], SIZES[result.size]
     return Cells._make([result.id, source, *numbers, *tests, outcome(result)])
 

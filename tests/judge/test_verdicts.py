@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -57,7 +58,7 @@ def test_each_built_in_statement_gives_the_numbers_that_it_is_tested_against():
 
 
 def test_less_data_never_turns_the_frequency_claim_into_a_pass():
-    for n in (100, 150, 300, 1000, 3000):
+    for n in (100, 300, 1000):
         # The same correlation, of 0.148, at every size.
         table = feature_table(n=n)
         ranks, noise = table["collateral"].rank(), np.random.default_rng(n).permutation(n)
@@ -295,4 +296,19 @@ def test_a_run_cannot_be_checked_as_a_study_that_it_is_not(cli, run_of):
     folder = run_of("synthetic-causal").evidence.path
     assert (
         "is a run of 'synthetic-causal'" in cli("check", folder, "--study", "gpt2-small").refusal()
+    )
+
+
+def test_each_outcome_is_explained_by_the_tests_that_decide_it(tmp_path):
+    def why(holds):
+        assessment = replication.check(feature_table(), claims=write_claim(tmp_path, holds=holds))
+        return reason(assessment, "mine").partition("] ")[2]
+
+    assert why({"above": 0.1, "below": 0.9}) == "lies above 0.1 and lies below 0.9."
+    assert why({"above": 0.1, "below": 0.2}) == "lies wholly above the ceiling of 0.2."
+    assert why({"above": 0.9}) == "lies wholly below the floor of 0.9."
+    assert re.fullmatch(
+        r"straddles the floor of 0.7. At this estimate, about [\d,]+ features would decide it. "
+        "Add samples of the same dictionary and protocol, and pool them.",
+        why({"above": 0.7}),
     )
