@@ -17,9 +17,9 @@ from transformers import GPT2Config
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
 from replication.measure.device import choose_device
+from replication.measure.inputs.sae import load_dictionary
 from replication.measure.kernels import Kernels
 from replication.measure.state import own_state
-from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
 from tests.oracle import Oracle, count_range
 

@@ -4,19 +4,25 @@ import inspect
 import io
 import sys
 import traceback
+from collections.abc import Mapping
 from datetime import datetime
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import BaseModel
 
 from replication import bundled
+from replication.command_group import CommandGroup, exiting_on_closed_pipe
+from replication.documents import Flag, validate
 from replication.errors import ReplicationError, cause
 from replication.study import options
-from replication.study.corpus import CORPUS_HELP
+from replication.study.corpus import Corpus
+from replication.study.recipe import Recipe
 
 app = typer.Typer(
+    cls=CommandGroup,
     help="Test claims about the side effects of steering a language model along SAE features.",
     no_args_is_help=True,
     add_completion=False,
@@ -30,26 +36,32 @@ def option(metavar: str, help_: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help_)
 
 
-SAE = "a SAELens folder or RELEASE:ID"
+SAE = "an SAE's folder or RELEASE:ID"
 Device = Annotated[str | None, option("D", "cpu, cuda or cuda:N. Default: CUDA if there is one.")]
-Field = Annotated[str | None, option("NAME", "The corpus's text field. Default: text.")]
 
 
-def with_study_options(command: Any) -> Any:
-    """Put an option for each of a study's flagged keys in the place of a command's `**typed`."""
-    own = list(inspect.signature(command).parameters.values())[:-1]
-    for key, declared in options.OPTIONS.items():
-        kind = str | None if declared.metavar else bool | None
-        described = typer.Option(metavar=declared.metavar, help=declared.help)
-        annotation = Annotated[kind, described]  # type: ignore[valid-type]
-        own.append(Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
-    command.__signature__ = inspect.Signature(own)
-    return command
+def with_options(flags: Mapping[str, Flag], defaults: type[BaseModel] | None = None) -> Any:
+    """Put these options in the place of a command's `**typed`, which gets None for one left out."""
+
+    def decorate(command: Any) -> Any:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        fields = defaults.model_fields if defaults else {}
+        for key, flag in flags.items():
+            help_ = flag.help
+            if key in fields and not fields[key].is_required():
+                help_ = f"{help_} Default: {fields[key].default}."
+            kind = str | None if flag.metavar else bool | None
+            annotation = Annotated[kind, typer.Option(metavar=flag.metavar, help=help_)]  # type: ignore[valid-type]
+            own.append(Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+        command.__signature__ = inspect.Signature(own)
+        return command
+
+    return decorate
 
 
 @app.command("probe", help="Run a study, then ask why its correlations are what they are.")
 @app.command("run", help="Measure a study, judge the claims on it, and write a report.")
-@with_study_options
+@with_options(options.OPTIONS)
 def run(
     context: typer.Context,
     study: Annotated[
@@ -82,12 +94,12 @@ def run(
 @app.command()
 def check(
     paths: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(
-            metavar="RUN_DIR|TABLE...",
+            metavar="[RUN_DIR|TABLE]...",
             help="Run folders, or CSV, TSV or Parquet tables. Several stand side by side.",
         ),
-    ],
+    ] = None,
     study: Annotated[
         list[str] | None,
         option(
@@ -98,15 +110,37 @@ def check(
         list[str] | None, option("OURS=THEIRS", "Read a table's column under our name.")
     ] = None,
     claims: Annotated[
-        Path | None, option("DIR", "Judge these claims, not the built-in ones.")
+        list[Path] | None,
+        option("DIR", "Judge these claims, not the built-in ones. May be repeated."),
+    ] = None,
+    pool: Annotated[
+        bool, typer.Option("--pool", help="Judge samples of one dictionary and protocol as one.")
+    ] = False,
+    published: Annotated[
+        bool,
+        typer.Option("--published", help="Fetch and judge others' tables of the published SAEs."),
+    ] = False,
+    tables: Annotated[
+        Path | None, option("DIR", "With --published: read the tables from here.")
     ] = None,
     out: Annotated[Path | None, option("DIR", "Save the reports here.")] = None,
 ) -> None:
-    """Judge the claims. Exit 0 if all pass, 1 if one fails, 2 on bad input."""
+    """Judge the claims. Exit 0 if all are supported, 1 if one is not, 2 on bad input."""
+    if published and (paths or study or column or pool):
+        raise ReplicationError("--published takes no table, --study, --column or --pool")
+    if tables and not published:
+        raise ReplicationError("--tables goes with --published")
+    if not paths and not published:
+        raise ReplicationError("give a run folder or a table, or --published")
+
     from replication import api
     from replication.report import terminal
 
-    assessments = api.check_all(paths, study or [], column or [], claims)
+    if paths:
+        renames = api.parse_renames(column or [])
+        assessments = api.check_all(paths, study or [], renames, claims, pool)
+    else:
+        assessments = api.check_published(tables, claims=claims)
     note = "Add --out DIR to save the report."
     if out:
         api.save_reports(assessments, out)
@@ -127,54 +161,32 @@ def rank(
 ) -> None:
     """Rank features, cleanest first: a run's by collateral, an SAE's by crowding."""
     from replication import api
-    from replication.files import write_text
+    from replication.files import expand_home, write_text
     from replication.report import ranking
 
+    out = Path(expand_home(out)) if out else None
     if out and out.exists():
         raise ReplicationError(f"{out} exists; remove it or choose another --out")
     ids = None if features is None else options.parse_ids(features)
     table = api.rank(source, features=ids, device=device)
     if out:
-        write_text(out, table.to_csv(index=False, lineterminator="\n"))
+        write_text(out, ranking.as_csv(table))
     print(*ranking.render(table, max(top, len(ids or []))), sep="\n")
 
 
 @app.command()
+@with_options(Flag.keys_of(Recipe) | Flag.keys_of(Corpus), defaults=Recipe)
 def train(
-    corpus: Annotated[str, option("FILE", CORPUS_HELP)],
     out: Annotated[Path, option("DIR", "Gets the folders steered/ and downstream/.")],
-    model: Annotated[str, option("NAME|DIR", "A Hugging Face model.")] = "openai-community/gpt2",
-    steered_hook: Annotated[str, option("HOOK", "The first site.")] = "blocks.8.hook_resid_pre",
-    downstream_hook: Annotated[str, option("HOOK", "The second.")] = "blocks.10.hook_resid_pre",
-    architecture: Annotated[str, option("relu|topk", "ReLU with an L1 penalty, or TopK.")] = "relu",
-    width: Annotated[int, option("N", "Features in each SAE.")] = 3072,
-    l0: Annotated[int, option("N", "How many should fire on a token.")] = 64,
-    tokens: Annotated[int, option("N", "The most tokens to read from the corpus.")] = 650_000,
-    steps: Annotated[int, option("N", "Training steps, of 1,024 tokens each.")] = 4000,
-    learning_rate: Annotated[float, option("X", "Adam's peak learning rate.")] = 2e-3,
-    seed: Annotated[int, option("N", "Seeds the weights and the batches.")] = 0,
-    field: Field = None,
     device: Device = None,
+    **typed: Any,
 ) -> None:
     """Train a pair of SAEs on two sites of a model's residual stream."""
-    from replication.documents import validate
-    from replication.make.train import Recipe, train_pair
-    from replication.study.load import corpus_from
+    recipe = validate(Recipe, options.from_command_line(typed), "option")
 
-    settings = {
-        "model": str(Path(model).resolve()) if Path(model).is_dir() else model,
-        "corpus": corpus_from(corpus) | {"longer_than": 0, "field": field or "text"},
-        "steered_hook": steered_hook,
-        "downstream_hook": downstream_hook,
-        "architecture": architecture,
-        "width": width,
-        "l0": l0,
-        "tokens": tokens,
-        "steps": steps,
-        "learning_rate": learning_rate,
-        "seed": seed,
-    }
-    for sae in train_pair(validate(Recipe, settings, "option"), out, device):
+    from replication.make.train import train_pair
+
+    for sae in train_pair(recipe, out, device):
         print(
             f"{sae.folder}: held-out L0 {sae.l0:.1f}, "
             f"variance explained {sae.variance_explained:.3f}"
@@ -197,6 +209,7 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them all."
         print(f"  {entry.folder.name}  {entry.size / GIGABYTE:6.2f} GB  used {used:%Y-%m-%d %H:%M}")
 
 
+@exiting_on_closed_pipe()
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.

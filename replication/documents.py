@@ -40,12 +40,22 @@ Text = Annotated[str, Field(min_length=1)]
 
 @dataclass(frozen=True)
 class Flag:
-    """Marks a key that is also an option of `replication run`."""
+    """Marks a key that is also an option of the command line. Its flag is the key, with hyphens."""
 
     metavar: str | None = None
     """What stands for its value in `--help`; None for a switch."""
     help: str | None = None
     """By default the key's own description."""
+
+    @classmethod
+    def keys_of(cls, document: type[BaseModel]) -> dict[str, "Flag"]:
+        """The marked keys of a document, each with its help."""
+        return {
+            key: cls(marker.metavar, marker.help or field.description)
+            for key, field in document.model_fields.items()
+            for marker in field.metadata
+            if isinstance(marker, cls)
+        }
 
 
 def expecting(what: str) -> WrapValidator:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import psutil
 import torch
-from pydantic import Field, field_validator, model_validator
 from rich.filesize import decimal
 from sae_lens import (
     SAE,
@@ -27,8 +26,8 @@ from sae_lens.training.sae_trainer import SAETrainer
 from safetensors import SafetensorError
 from torch import Tensor
 
-from replication.documents import Count, Document, Index, Positive, Text
 from replication.errors import ReplicationError, cause
+from replication.files import expand_home
 from replication.measure.activations import encode_streams
 from replication.measure.device import Budget, slices
 from replication.measure.digest import digest
@@ -41,8 +40,7 @@ from replication.measure.inputs.sites import Site, check_sites
 from replication.measure.kernels import Kernels
 from replication.measure.state import own_state
 from replication.progress import say, track
-from replication.study.corpus import DEFAULT_FIELD, Corpus
-from replication.study.load import anchored, expanded
+from replication.study.recipe import Recipe
 
 HELD_OUT_SHARE = 0.03
 FEWEST_CONTEXTS = 64
@@ -52,43 +50,6 @@ ROLES = ("steered", "downstream")
 # Training holds each weight with its gradient and Adam's two moments, and at the end a copy;
 # and each activation of a batch before and after the nonlinearity, with their gradients.
 COPIES_OF_WEIGHTS, COPIES_OF_ACTIVATIONS = 5, 4
-
-
-class Recipe(Document):
-    """All that decides the weights of a trained pair."""
-
-    model: Text
-    steered_hook: Text
-    downstream_hook: Text
-    corpus: Corpus
-    architecture: Literal["relu", "topk"]
-    width: Count
-    l0: Count
-    tokens: Count
-    """At most this many tokens of the corpus are used."""
-    context_tokens: Annotated[int, Field(ge=2)] = 48
-    steps: Annotated[int, Field(ge=10)]
-    batch: Count = 1024
-    learning_rate: Annotated[Positive, Field(le=1e30)]
-    seed: Annotated[Index, Field(lt=2**63)]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_absolute_paths(cls, data: object) -> object:
-        return anchored(data, Path()) if isinstance(data, dict) else data
-
-    @field_validator("corpus")
-    @classmethod
-    def _takes_the_default_field_as_none(cls, corpus: Corpus) -> Corpus:
-        if corpus.field == DEFAULT_FIELD:
-            return corpus.model_copy(update={"field": None})
-        return corpus
-
-    @model_validator(mode="after")
-    def _is_sparse(self) -> Self:
-        if self.l0 >= self.width:
-            raise ValueError("l0 must be below width")
-        return self
 
 
 @dataclass(frozen=True)
@@ -106,7 +67,7 @@ def train_pair(recipe: Recipe, out: Path, device_name: str | None = None) -> lis
     If `out` holds one of the two, from this recipe and these tokens, only the other is trained.
     """
     with own_state(device_name) as device, quiet_sae_lens():
-        return _train_pair(recipe, expanded(out), device)
+        return _train_pair(recipe, Path(expand_home(out)), device)
 
 
 def _train_pair(recipe: Recipe, out: Path, device: torch.device) -> list[Trained]:

@@ -19,7 +19,8 @@ WIDTHS_PER_TOKEN = 64
 FLOATS_PER_TOKEN = 4096
 
 
-def choose_device(given: str | torch.device | None) -> torch.device:
+def choose_device(given: object) -> torch.device:
+    """From a name or a `torch.device`. By default CUDA, if there is one."""
     if given is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     name = str(given)

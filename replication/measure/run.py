@@ -48,7 +48,7 @@ def open_run(
     say(f"Measuring {resolved.name} on {where}.")
     with stopwatch("loading"):
         inputs = load_inputs(resolved.study, resolved.objects, device)
-        hashes = inputs.hashes()
+        hashes = inputs.hashes(resolved.study.reads_logits)
     decided = {"centred": inputs.centred, "bos": inputs.bos}
     wanted = Manifest(
         identity=identity.of(resolved, decided | hashes | {"device": device.type}),

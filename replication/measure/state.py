@@ -16,13 +16,13 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 @contextmanager
-def own_state(device_name: str | torch.device | None) -> Iterator[torch.device]:
+def own_state(given_device: object) -> Iterator[torch.device]:
     """Plain float32 on the device: no autocast, no TF32, no gradients, and quiet libraries."""
     with _ONE_AT_A_TIME, ExitStack() as stack:
         # Under the lock, since threads that import transformers together can see half of it.
         from replication.measure.kernels import Kernels
 
-        device = choose_device(device_name)
+        device = choose_device(given_device)
         _quiet_transformers(stack)
         _full_float32(stack)
         if torch.get_default_device().type != "cpu":

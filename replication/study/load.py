@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from replication import bundled
-from replication.documents import YAML_SUFFIXES, read_yaml, validate
+from replication.documents import YAML_SUFFIXES, Flag, read_yaml, validate
 from replication.errors import ReplicationError, suggestion
+from replication.files import expand_home
+from replication.study.corpus import Corpus
 from replication.study.families import OPTIONAL
 from replication.study.objects import split_objects
 from replication.study.schema import OPEN_QUESTION, Study
@@ -26,7 +28,7 @@ SAME_SETTING = {
 SAE_KEYS = ("steered", "downstream")
 WEIGHT_KEYS = ("model", *SAE_KEYS)
 # Keys of the corpus that are also options.
-CORPUS_OPTIONS = ("field", "longer_than")
+CORPUS_OPTIONS = tuple(Flag.keys_of(Corpus))
 DATASET_PREFIX = "hf:"
 OWN_DICTIONARY = "custom"
 
@@ -103,7 +105,7 @@ def _refuse_default_saes(default: Study, options: dict[str, Any]) -> None:
 def _find(argument: str, base: Path) -> Path:
     if argument in bundled.study_names():
         return bundled.STUDIES / f"{argument}.yaml"
-    path = base / expanded(argument)
+    path = base / expand_home(argument)
     if path.is_file() or path.suffix.lower() in YAML_SUFFIXES:
         return path
     raise ReplicationError(
@@ -146,28 +148,23 @@ def _overlaid(base: dict[str, Any], new: dict[str, Any], origin: object) -> dict
     return {key: value for key, value in base.items() if key not in stale} | new
 
 
-def expanded(path: str | Path) -> Path:
-    """A path with `~` expanded. Unlike `Path.expanduser`, this takes `~name` of no user too."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
-
-
 def anchored(data: dict[str, Any], base: Path) -> dict[str, Any]:
     """Make paths absolute. A value that names no folder is a name on the Hub."""
     data = dict(data)
     for key in WEIGHT_KEYS:
         value = data.get(key)
         if isinstance(value, str | Path) and str(value):
-            folder = base / expanded(value)
+            folder = base / expand_home(value)
             data[key] = str(folder.resolve() if os.path.isdir(folder) else value)  # noqa: PTH112
     corpus = data.get("corpus")
     if isinstance(corpus, str | Path):
         corpus = data["corpus"] = corpus_from(str(corpus))
     if isinstance(corpus, dict) and isinstance(corpus.get("file"), str):
-        file = base / expanded(corpus["file"])
+        file = base / expand_home(corpus["file"])
         # A link keeps its own name, whose suffix tells the format; Hub downloads are such links.
         data["corpus"] = corpus | {"file": str(file.parent.resolve() / file.name)}
     if isinstance(corpus, dict) and isinstance(corpus.get("dataset"), str):
-        folder = base / expanded(corpus["dataset"])
+        folder = base / expand_home(corpus["dataset"])
         if os.path.isdir(folder):  # noqa: PTH112
             data["corpus"] = corpus | {"dataset": str(folder.resolve())}
     return data

@@ -37,6 +37,14 @@ def split_objects(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return values, objects
 
 
+def plain_ids(features: Iterable[Any]) -> list[int]:
+    """Feature ids from any container of integers."""
+    ids = _plain(features)
+    if not isinstance(ids, list) or not ids or not all(type(id_) is int for id_ in ids):
+        raise ReplicationError("features: expected a list of feature ids, such as [49, 126]")
+    return ids
+
+
 def _is_object(key: str, value: object) -> bool:
     if key == "tokenizer":
         return True

@@ -1,7 +1,6 @@
 """The keys of a study as options of the command line, in both directions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from replication.documents import Flag
@@ -10,27 +9,8 @@ from replication.study.corpus import Corpus
 from replication.study.schema import Study
 
 FEATURE_IDS = "feature_ids"
-
-
-@dataclass(frozen=True)
-class Option:
-    """One option. Its flag is its key, with hyphens."""
-
-    metavar: str | None
-    """What stands for its value in `--help`; None for a switch."""
-    help: str
-
-
-def _declared_options() -> dict[str, Option]:
-    options = {}
-    for key, field in [*Study.model_fields.items(), *Corpus.model_fields.items()]:
-        for marker in field.metadata:
-            if isinstance(marker, Flag):
-                options[key] = Option(marker.metavar, marker.help or str(field.description))
-    return options | {FEATURE_IDS: Option("I,J", "Steer just these features.")}
-
-
-OPTIONS = _declared_options()
+OPTIONS = Flag.keys_of(Study) | Flag.keys_of(Corpus)
+OPTIONS[FEATURE_IDS] = Flag("I,J", "Steer just these features.")
 
 
 def flag(key: str) -> str:

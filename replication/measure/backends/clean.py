@@ -98,7 +98,8 @@ class CleanPass:
         backend, model = self.backend, self.backend.model
         libraries = [version(name) for name in ("torch", "transformers")]
         settings = [backend.name, backend.steered, backend.downstream, backend.record_width]
-        described = [MEASUREMENT, libraries, model.digest, model.device.type, settings]
+        weights = model.digest(through=model.end if backend.end_width else backend.downstream)
+        described = [MEASUREMENT, libraries, weights, model.device.type, settings]
         key = digest(described, {"tokens": self._tokens})
         shards = -(-len(self._tokens) // SHARD_CONTEXTS)
         size = len(self._tokens) * backend.record_width * FLOAT_BYTES + shards * CHECKSUM_BYTES

@@ -43,13 +43,19 @@ class Inputs:
         token: int | None = self.tokenizer.eos_token_id
         return -1 if token is None else token
 
-    def hashes(self) -> dict[str, str]:
-        return {
-            "model": self.model.digest,
+    def hashes(self, reads_logits: bool) -> dict[str, str]:
+        """Of the content of all that a run reads."""
+        hashes = {
+            "model": self.model.digest(through=self.downstream.site),
             "steered": self.steered.digest,
             "downstream": self.downstream.digest,
-            "tokens": digest("tokens", {"tokens": torch.cat([self.tokens, self.fresh_tokens])}),
+            "tokens": digest("tokens", {"tokens": self.tokens}),
         }
+        if reads_logits:
+            hashes["whole model"] = self.model.digest(through=self.model.end)
+        if len(self.fresh_tokens):
+            hashes["fresh tokens"] = digest("tokens", {"tokens": self.fresh_tokens})
+        return hashes
 
 
 def load_inputs(study: Study, given: Mapping[str, object], device: torch.device) -> Inputs:

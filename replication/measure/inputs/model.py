@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from replication.errors import ReplicationError, cause
+from replication.measure.digest import digest
 from replication.measure.inputs import hooks
 from replication.measure.inputs.hooks import BlockCall, Hook, StopForward
 from replication.measure.inputs.sites import Site
 
 # Any tokens show how a model calls its blocks. Two sizes that differ tell rows from positions.
 SAMPLE_ROWS, SAMPLE_TOKENS = 3, 2
+# These say where a model came from, and nothing of what it computes.
+PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version")
 
 
 def centre(stream: Tensor) -> Tensor:
@@ -34,16 +37,16 @@ class Model:
         blocks_path: str,
         loaded_blocks: int,
         label: str,
-        digest: str,
         device: torch.device,
     ) -> None:
         self.module = module.eval().requires_grad_(False)
-        self.label, self.digest, self.device = label, digest, device
+        self.label, self.device = label, device
         self._blocks_path = blocks_path
         self.blocks: list[nn.Module] = list(module.get_submodule(blocks_path))[:loaded_blocks]
         self.is_whole = loaded_blocks == len(module.get_submodule(blocks_path))
         self.end = Site(loaded_blocks - 1, "post")
         self.d_vocab: int = module.config.get_text_config(decoder=True).vocab_size
+        self._digests = self._content_digests()
         self._middles: dict[int, str] = {}
         self._options: dict[str, Any] = {"use_cache": False, "return_dict": True}
         if "logits_to_keep" in inspect.signature(module.forward).parameters:
@@ -53,6 +56,21 @@ class Model:
         self.sample = (sample % self.d_vocab).to(device)
         self._calls = self.block_calls(self.sample)
         self.d_model = next(iter(self._calls.values())).stream.shape[-1]
+
+    def digest(self, through: Site) -> str:
+        """A hash of all that decides the stream up to a site, however deep the model is loaded."""
+        return digest(self._digests[: through.block + 2])
+
+    def _content_digests(self) -> list[str]:
+        """Of all but the blocks, and then of each block."""
+        settings = self.module.config.to_diff_dict()
+        described = {key: value for key, value in settings.items() if key not in PROVENANCE_KEYS}
+        outside = {
+            name: tensor
+            for name, tensor in self.module.state_dict().items()
+            if not name.startswith(f"{self._blocks_path}.")
+        }
+        return [digest(described, outside), *(digest(None, b.state_dict()) for b in self.blocks)]
 
     def logits(self, tokens: Tensor) -> Tensor:
         """The final token's logits, unless a hook stops the forward pass."""

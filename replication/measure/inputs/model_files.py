@@ -11,12 +11,8 @@ from transformer_lens.supported_models import MODEL_ALIASES
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from replication.errors import ReplicationError
-from replication.measure.digest import digest
 from replication.measure.inputs.hub import loading
 from replication.measure.inputs.model import Model
-
-# These say where a model came from, and nothing of what it computes.
-PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version")
 
 
 def official_name(name: str) -> str:
@@ -97,10 +93,7 @@ class ModelSource:
             )
         if missing := sorted(report["missing_keys"]):
             raise ReplicationError(f"{self.label} has no weights for {missing[0]}")
-        settings = module.config.to_diff_dict()
-        described = {key: value for key, value in settings.items() if key not in PROVENANCE_KEYS}
-        content = digest(described, module.state_dict())
-        return Model(module, self._blocks_path, blocks, self.label, content, device)
+        return Model(module, self._blocks_path, blocks, self.label, device)
 
     def _find_blocks(self) -> str:
         """The path of the heaviest list of modules, preferring one of the stated length."""

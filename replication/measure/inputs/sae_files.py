@@ -19,8 +19,8 @@ from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_direc
 from sae_lens.registry import SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY
 
 from replication.errors import ReplicationError
+from replication.files import expand_home
 from replication.measure.inputs.hub import loading
-from replication.study.load import expanded
 
 CONFIG, SAELENS_WEIGHTS, SPARSIFY_WEIGHTS = "cfg.json", "sae_weights.safetensors", "sae.safetensors"
 # A SAELens checkpoint's scale of its inputs, and the settings of the run above a sparsify folder.
@@ -56,8 +56,8 @@ def read_sae(source: str | SAE[Any], what: str, device: torch.device) -> SAE[Any
     with loading(what), quiet_sae_lens(), _only_weights_unpickled(what), torch.no_grad():
         if not isinstance(source, str):
             sae = _copy(source, what, device)
-        elif expanded(source).is_dir():
-            sae = _read_folder(expanded(source).absolute(), what, device)
+        elif (folder := Path(expand_home(source))).is_dir():
+            sae = _read_folder(folder.absolute(), what, device)
         else:
             sae = _read_release(source, what, device)
         if isinstance(sae, TrainingSAE):
