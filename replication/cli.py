@@ -4,7 +4,7 @@ import inspect
 import io
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from inspect import Parameter
 from pathlib import Path
@@ -40,7 +40,9 @@ SAE = "an SAE's folder or RELEASE:ID"
 Device = Annotated[str | None, option("D", "cpu, cuda or cuda:N. Default: CUDA if there is one.")]
 
 
-def with_options(flags: Mapping[str, Flag], defaults: type[BaseModel] | None = None) -> Any:
+def with_options(
+    flags: Mapping[str, Flag], defaults: type[BaseModel] | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Put these options in the place of a command's `**typed`, which gets None for one left out."""
 
     def decorate(command: Any) -> Any:
@@ -51,7 +53,8 @@ def with_options(flags: Mapping[str, Flag], defaults: type[BaseModel] | None = N
             if key in fields and not fields[key].is_required():
                 help_ = f"{help_} Default: {fields[key].default}."
             kind = str | None if flag.metavar else bool | None
-            annotation = Annotated[kind, typer.Option(metavar=flag.metavar, help=help_)]  # type: ignore[valid-type]
+            described = typer.Option(metavar=flag.metavar, help=help_)
+            annotation = Annotated[kind, described]  # type: ignore[valid-type]
             own.append(Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
         command.__signature__ = inspect.Signature(own)
         return command

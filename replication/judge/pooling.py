@@ -64,6 +64,8 @@ def _by_feature(table: Table) -> pd.DataFrame:
 
 
 def _between_runs(one: Evidence, ours: Manifest, other: Evidence, theirs: Manifest) -> str | None:
+    if ours.measurement != theirs.measurement:
+        return "they are of releases that measured differently"
     for key in WEIGHTS:
         if ours.hashes[key] != theirs.hashes[key]:
             return f"their '{key}' weights differ"
@@ -86,7 +88,7 @@ def _between_shared_features(ours: pd.DataFrame, theirs: pd.DataFrame) -> str | 
     ours, theirs = ours.align(theirs, join="inner")
     gaps = (ours - theirs).abs()
     if "crowding" in gaps and (gaps["crowding"] > CROWDING_TOLERANCE).any():
-        feature = gaps.index[gaps["crowding"].argmax()]
+        feature = gaps.index[int(gaps["crowding"].argmax())]
         return (
             f"feature {str(feature).removesuffix('.0')} has crowding "
             f"{ours['crowding'][feature]:.4f} and {theirs['crowding'][feature]:.4f}, so they are "

@@ -26,7 +26,7 @@ class FeatureActivations:
     @cached_property
     def fires(self) -> "sparse.csc_array[np.float32]":
         """1 where a feature fires."""
-        return (abs(self.values) > FIRES_ABOVE).astype(np.float32)
+        return sparse.csc_array(abs(self.values) > FIRES_ABOVE, dtype=np.float32)
 
     @cached_property
     def frequency(self) -> NDArray[np.float64]:
@@ -49,8 +49,9 @@ def encode_streams(
         contexts, features = found.nonzero().T.contiguous()
         rebuilt = dictionary.decode(found, contexts, features)
         squared_error += (rebuilt - part).double().square().sum().item()
-        values, *places = (x.cpu().numpy() for x in (found[contexts, features], contexts, features))
-        parts.append(sparse.csr_array((values, (places[0], places[1])), found.shape))
+        values: NDArray[np.float32] = found[contexts, features].cpu().numpy()
+        places = contexts.cpu().numpy(), features.cpu().numpy()
+        parts.append(sparse.csr_array((values, places), (len(part), dictionary.d_sae)))
     stacked: Any = sparse.vstack(parts)
     activations = FeatureActivations(stacked.tocsc())
     variance = streams.var(0, correction=0).double().sum().item() * len(streams)

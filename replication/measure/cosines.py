@@ -7,11 +7,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from replication.measure.device import slices
+from replication.measure.largest import largest
 from replication.progress import track
 
 TILE = 2048
-# A tile's columns are searched in bundles of this many: first each bundle's largest, then within.
-BUNDLE = 16
 
 
 def largest_cosines(
@@ -52,11 +51,5 @@ def largest_cosines_of_all(decoder: Tensor, count: int) -> NDArray[np.float64]:
 def _merged(best: Tensor, cosines: Tensor) -> Tensor:
     """Each row's largest values, of those that it had and those of a tile, largest first."""
     count = best.shape[1]
-    if cosines.shape[1] == TILE and cosines.is_cpu:  # The CPU's topk is far slower than its max.
-        bundles = cosines.unflatten(1, (BUNDLE, -1))
-        is_transposed = not cosines.is_contiguous()
-        maxima = bundles.permute(1, 2, 0).amax(0).T if is_transposed else bundles.amax(1)
-        improving = int((maxima > best[:, -1:]).sum(1).max())
-        chosen = maxima.topk(min(count, improving), sorted=False).indices
-        cosines = bundles.gather(2, chosen[:, None].expand(-1, BUNDLE, -1)).flatten(1)
-    return torch.cat([best, cosines], dim=1).topk(count).values
+    contenders, _ = largest(cosines, count, floor=best[:, -1])
+    return torch.cat([best, contenders], dim=1).topk(count).values

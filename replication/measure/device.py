@@ -38,7 +38,7 @@ def choose_device(given: object) -> torch.device:
 class Budget:
     """How much a device takes at once. The CPU and a GPU run the same code, on other budgets."""
 
-    tokens: int = 1536
+    tokens: int = 1024
     """In one call of the blocks."""
     padding: int = 32
     """What one more call costs, in tokens. Less padding than this is the cheaper waste."""

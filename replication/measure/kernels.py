@@ -89,7 +89,9 @@ class Kernels(BaseModel):
         return _remembered(Cache.of_user().folder.with_name("kernels") / f"{digest(machine)}.json")
 
     def products(self) -> AbstractContextManager[object]:
-        return OneDnnProducts() if self.onednn_products else nullcontext()
+        if self.onednn_products:
+            return OneDnnProducts()  # type: ignore[no-untyped-call]
+        return nullcontext()
 
     def fuse_gelus(self, module: nn.Module) -> None:
         """Swap transformers' tanh GELUs, which take up to eight passes, for the same function."""
@@ -115,7 +117,7 @@ def time_kernels() -> Kernels:
     hidden = torch.linspace(-3, 3, 3072).expand(512, -1)
 
     def through_onednn() -> Tensor:
-        with OneDnnProducts():
+        with Kernels(onednn_products=True).products():
             return stream @ up @ down
 
     return Kernels(

@@ -6,90 +6,111 @@ import torch
 from torch import Tensor
 
 from replication.measure.device import Budget
-from replication.measure.inputs.sae import Dictionary
+from replication.measure.inputs.sae import Dictionary, Encoder
+from replication.measure.largest import largest
 
+# Past this many floats, the vectors' pre-activations are not kept.
+MOST_VECTOR_READS = 1 << 27
 # Room for rounding in the bound on which features can enter the top k.
 BOUND_MARGIN = 1.01
 # Past this share of the dictionary, picking out the contenders costs more than encoding it all.
-MOST_CONTENDERS = 0.3
+MOST_CONTENDERS = 0.15
 
 
 class Panel:
     """The panel's activations, from the whole dictionary's. Subclasses are faster, and as exact.
 
-    `watch` names some contexts and steering vectors, which the other methods then take by number.
+    `watch` names some contexts and steering vectors, which `changes` then takes by number.
     """
 
     def __init__(self, dictionary: Dictionary, ids: Tensor, budget: Budget) -> None:
         self.dictionary, self.ids, self.budget = dictionary, ids, budget
+        self._width = dictionary.d_sae
 
     def watch(self, clean_streams: Tensor, vectors: Tensor) -> None:
         self._streams, self._vectors = clean_streams, vectors
-        self._clean = self._encode(clean_streams)
+        parts = self.budget.slices(len(clean_streams), self._width)
+        self._clean = torch.cat([self._encode(clean_streams[rows]) for rows in parts])
 
-    def changes(self, contexts: Tensor, streams: Tensor) -> Tensor:
-        """The size of each panel feature's change, from each context's clean stream to another."""
-        return self._sizes(contexts, self._encode(streams))
+    def changes(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
+        """The size of each panel feature's change from its clean context, in two ways.
 
-    def direct_changes(self, contexts: Tensor, vectors: Tensor) -> Tensor:
-        """The same for the clean stream plus a vector."""
-        return self.changes(contexts, self._streams[contexts] + self._vectors[vectors])
+        First in the steered `streams`, and then directly: in the clean stream plus the vector.
+        """
+        found = self._activations(contexts, vectors, streams)
+        return found.sub_(self._clean.index_select(0, contexts)).abs_()
 
-    def _encode(self, streams: Tensor) -> Tensor:
-        found = streams.new_empty(len(streams), len(self.ids))
-        for rows in self.budget.slices(len(streams), self.dictionary.d_sae):
-            found[rows] = self.dictionary.encode(streams[rows]).index_select(1, self.ids)
+    def _activations(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
+        found = streams.new_empty(2, len(streams), len(self.ids))
+        for rows in self.budget.slices(len(streams), self._width):
+            found[0, rows] = self._encode(streams[rows])
+            found[1, rows] = self._encode_direct(contexts[rows], vectors[rows])
         return found
 
-    def _sizes(self, contexts: Tensor, activations: Tensor) -> Tensor:
-        return activations.sub_(self._clean.index_select(0, contexts)).abs_()
+    def _encode(self, streams: Tensor) -> Tensor:
+        return self.dictionary.encode(streams).index_select(1, self.ids)
+
+    def _encode_direct(self, contexts: Tensor, vectors: Tensor) -> Tensor:
+        return self._encode(self._streams[contexts] + self._vectors[vectors])
 
 
-class ColumnwisePanel(Panel):
-    """Where a feature does not depend on the others, only the panel's columns are encoded."""
+class LinearPanel(Panel):
+    """Pre-activations are linear, so the direct path is a context's plus a vector's.
 
-    def __init__(self, dictionary: Dictionary, ids: Tensor, budget: Budget) -> None:
+    Unless features compete, as under TopK, only the panel's columns are encoded.
+    """
+
+    def __init__(
+        self, dictionary: Dictionary, encoder: Encoder, ids: Tensor, budget: Budget
+    ) -> None:
         super().__init__(dictionary, ids, budget)
-        assert dictionary.encoder is not None
-        self._encoder = dictionary.encoder.narrowed(ids)
+        self._encoder = encoder.narrowed(ids) if encoder.k is None else encoder
+        self._width = len(self._encoder.bias)
         self._vectors = torch.empty(0)
+        self._vector_reads: Tensor | None = None
+        # Under TopK, the features outside the panel all go to one spare column.
+        self._columns = ids.new_full((dictionary.d_sae,), len(ids))
+        self._columns[ids] = torch.arange(len(ids), device=ids.device)
 
     def watch(self, clean_streams: Tensor, vectors: Tensor) -> None:
         if vectors is not self._vectors:
-            self._vector_reads = vectors @ self._encoder.weight
-        self._clean_reads = self._encoder.preactivations(self.dictionary.inputs(clean_streams))
+            self._vector_reads = None
         self._streams, self._vectors = clean_streams, vectors
-        self._clean = self._encoder.activate_(self._clean_reads.clone())
+        self._inputs = self.dictionary.inputs(clean_streams)
+        self._clean_reads = self._encoder.preactivations(self._inputs)
+        self._clean = self._activate_clean()
 
-    def direct_changes(self, contexts: Tensor, vectors: Tensor) -> Tensor:
-        if self.dictionary.normalizes:
-            return super().direct_changes(contexts, vectors)
-        reads = self._clean_reads.index_select(0, contexts)
-        reads += self._vector_reads.index_select(0, vectors)
-        return self._sizes(contexts, self._encoder.activate_(reads))
+    def _activate_clean(self) -> Tensor:
+        return self._activate_(self._clean_reads.clone())
 
     def _encode(self, streams: Tensor) -> Tensor:
-        return self._encoder.activate_(
-            self._encoder.preactivations(self.dictionary.inputs(streams))
-        )
+        return self._activate_(self._encoder.preactivations(self.dictionary.inputs(streams)))
+
+    def _encode_direct(self, contexts: Tensor, vectors: Tensor) -> Tensor:
+        if self.dictionary.normalizes or len(self._vectors) * self._width > MOST_VECTOR_READS:
+            return super()._encode_direct(contexts, vectors)
+        if self._vector_reads is None:
+            self._vector_reads = self._vectors @ self._encoder.weight
+        reads = self._clean_reads.index_select(0, contexts)
+        return self._activate_(reads.add_(self._vector_reads.index_select(0, vectors)))
+
+    def _activate_(self, reads: Tensor) -> Tensor:
+        if self._encoder.k is None:
+            return self._encoder.activate_(reads)
+        return self._on_panel(*largest(reads, self._encoder.k))
+
+    def _on_panel(self, values: Tensor, winners: Tensor) -> Tensor:
+        found = values.new_zeros(*values.shape[:-1], len(self.ids) + 1)
+        return found.scatter_(-1, self._columns[winners], values.relu())[..., :-1]
 
 
-class TopKPanel(Panel):
-    """Under TopK, only the features that could enter a context's top k are encoded.
+class BoundedPanel(LinearPanel):
+    """Under TopK, only the *contenders* are encoded: features that could enter a context's top k.
 
     A change of size r in the input moves a pre-activation by at most r |w|. So a feature j can
-    overtake a clean winner only if r (|w_j| + max |w_winner|) >= (the k-th pre-activation) - (j's).
-    The least such r is j's *reach* in that context.
+    overtake a clean winner only if its own pre-activation plus r |w_j| reaches the k-th one less
+    r max |w_winner|.
     """
-
-    def __init__(self, dictionary: Dictionary, ids: Tensor, budget: Budget) -> None:
-        super().__init__(dictionary, ids, budget)
-        assert dictionary.encoder is not None
-        assert dictionary.encoder.k is not None
-        self._encoder, self._k = dictionary.encoder, dictionary.encoder.k
-        # Features outside the panel all go to one spare column.
-        self._columns = ids.new_full((dictionary.d_sae,), len(ids))
-        self._columns[ids] = torch.arange(len(ids))
 
     @cached_property
     def _rows(self) -> Tensor:
@@ -97,54 +118,59 @@ class TopKPanel(Panel):
 
     @cached_property
     def _norms(self) -> Tensor:
-        return self._rows.norm(dim=1)
+        return self._rows.square().sum(1).sqrt()
 
-    def watch(self, clean_streams: Tensor, vectors: Tensor) -> None:
-        self._streams, self._vectors = clean_streams, vectors
-        self._inputs = self.dictionary.inputs(clean_streams)
-        self._reach = clean_streams.new_empty(len(clean_streams), self.dictionary.d_sae)
-        self._clean = clean_streams.new_empty(len(clean_streams), len(self.ids))
-        for rows in self.budget.slices(len(clean_streams), self.dictionary.d_sae):
-            reads = self._encoder.preactivations(self._inputs[rows])
-            values, winners = reads.topk(self._k, sorted=False)
-            self._clean[rows] = self._on_panel(values, winners)
-            closing = self._norms + self._norms[winners].amax(1, keepdim=True)
-            gaps = reads.neg_().add_(values.amin(1, keepdim=True))
-            torch.div(gaps, closing.clamp_(min=1e-30), out=self._reach[rows])
+    def _activate_clean(self) -> Tensor:
+        assert self._encoder.k is not None
+        self._k = self._encoder.k
+        values, winners = largest(self._clean_reads, self._k)
+        self._kth, self._winners_norm = values.amin(1), self._norms[winners].amax(1)
+        return self._on_panel(values, winners)
 
-    def changes(self, contexts: Tensor, streams: Tensor) -> Tensor:
-        inputs = self.dictionary.inputs(streams)
-        sizes = (BOUND_MARGIN * (inputs - self._inputs[contexts]).norm(dim=1) + 1e-6).tolist()
-        values = inputs.new_empty(len(inputs), self._k)
-        winners = contexts.new_empty(len(inputs), self._k)
-        unbounded, start = [], 0
+    def _activations(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
+        direct = self._streams[contexts] + self._vectors[vectors]
+        inputs = self.dictionary.inputs(torch.stack([streams, direct], dim=1))
+        moves = (inputs - self._inputs[contexts, None]).norm(dim=2).amax(1)
+        sizes = (BOUND_MARGIN * moves + 1e-5).tolist()
+        values = inputs.new_zeros(len(inputs), 2, self._k)
+        winners = contexts.new_zeros(len(inputs), 2, self._k)
+        unbounded: list[int] = []
         distinct, counts = contexts.unique_consecutive(return_counts=True)
-        for context, count in zip(distinct.tolist(), counts.tolist(), strict=True):
-            rows = slice(start, start := start + count)
-            within = self._reach[context].numpy() <= max(sizes[rows])
-            contenders = torch.from_numpy(within.nonzero()[0])
-            if not self._k <= len(contenders) <= MOST_CONTENDERS * len(within):
-                unbounded += range(rows.start, rows.stop)
+        ends = counts.cumsum(0).tolist()
+        for context, start, end in zip(distinct.tolist(), [0, *ends], ends, strict=False):
+            contenders = self._contenders(context, max(sizes[start:end]))
+            if not self._k <= len(contenders) <= MOST_CONTENDERS * self._width:
+                unbounded += range(start, end)
                 continue
             weights = self._rows.index_select(0, contenders)
-            reads = torch.addmm(self._encoder.bias[contenders], inputs[rows], weights.T)
-            values[rows], places = reads.topk(self._k, sorted=False)
-            winners[rows] = contenders[places]
-        for part in self.budget.slices(len(unbounded), self.dictionary.d_sae):
-            reads = self._encoder.preactivations(inputs[unbounded[part]])
-            values[unbounded[part]], winners[unbounded[part]] = reads.topk(self._k, sorted=False)
-        return self._sizes(contexts, self._on_panel(values, winners))
+            reads = torch.nn.functional.linear(
+                inputs[start:end], weights, self._encoder.bias.index_select(0, contenders)
+            )
+            values[start:end], places = reads.topk(self._k, sorted=False)
+            winners[start:end] = contenders.take(places)
+        found = self._on_panel(values.transpose(0, 1), winners.transpose(0, 1))
+        if unbounded:
+            rest = (part[unbounded] for part in (contexts, vectors, streams))
+            found[:, unbounded] = super()._activations(*rest)
+        return found
 
-    def _on_panel(self, values: Tensor, winners: Tensor) -> Tensor:
-        found = values.new_zeros(len(values), len(self.ids) + 1)
-        return found.scatter_(1, self._columns[winners], values.relu())[:, :-1]
+    def _contenders(self, context: int, size: float) -> Tensor:
+        highest = torch.add(self._clean_reads[context], self._norms, alpha=size)
+        lowest = self._kth[context].item() - size * self._winners_norm[context].item()
+        return torch.from_numpy((highest.numpy() >= lowest).nonzero()[0])
+
+
+def floats_per_context(dictionary: Dictionary, size: int) -> int:
+    """The most that a panel of this size keeps for each context that it watches."""
+    is_topk = dictionary.encoder is not None and dictionary.encoder.k is not None
+    return 2 * (dictionary.d_sae if is_topk else min(size, dictionary.d_sae))
 
 
 def panel_of(dictionary: Dictionary, ids: Tensor, budget: Budget) -> Panel:
     encoder = dictionary.encoder
-    if encoder is not None and encoder.k is None:
-        return ColumnwisePanel(dictionary, ids, budget)
+    if encoder is None:
+        return Panel(dictionary, ids, budget)
     # A GPU does one large product sooner than a small one for each context.
-    if encoder is not None and ids.is_cpu:
-        return TopKPanel(dictionary, ids, budget)
-    return Panel(dictionary, ids, budget)
+    if encoder.k is not None and ids.is_cpu:
+        return BoundedPanel(dictionary, encoder, ids, budget)
+    return LinearPanel(dictionary, encoder, ids, budget)

@@ -24,7 +24,7 @@ from replication.measure.group import Columns, FeatureGroup, Ids, Unsteered
 from replication.measure.health import check_fit
 from replication.measure.inputs.load import Inputs
 from replication.measure.inputs.sae import Dictionary
-from replication.measure.panel import panel_of
+from replication.measure.panel import floats_per_context, panel_of
 from replication.progress import Stopwatch
 from replication.study.schema import Study
 
@@ -52,8 +52,7 @@ class Pipeline:
         """Run the clean pass and encode it. `panel` overrides the choice of panel."""
         inputs, model = self.inputs, self.inputs.model
         budget = Budget.of(model.device, model.d_model)
-        # The most that a panel keeps for a context: a float for each feature, and its own columns.
-        spare = inputs.downstream.d_sae + 2 * min(study.panel, inputs.downstream.d_sae)
+        spare = floats_per_context(inputs.downstream, study.panel)
         clean = CleanPass(
             self.backend, tokens, inputs.centred, budget, spare, self.cache, self.scratch
         )

@@ -43,7 +43,7 @@ def test_a_gpu_steers_7500_gpt2_features_in_few_full_calls(free_gigabytes):
     contexts = generator.choice(2048, 7500 * 48, p=popularity / popularity.sum())
     grids = list(batches.pack(np.arange(len(contexts)), contexts, costs(1, 48 // 8), budget))
     assert budget.features >= 7500
-    assert budget.resident_floats > 2048 * (2 * 2 * 47 * 768 + 3 * 768 + 24_576 + 2 * 2048)
+    assert budget.resident_floats > 2048 * (2 * 2 * 47 * 768 + 3 * 768 + 2 * 24_576)
     assert len(grids) <= 60
     assert len(contexts) > 0.9 * sum(grid.size for grid in grids)
 
@@ -69,7 +69,7 @@ def test_running_out_of_memory_halves_the_batch_and_gives_the_same_table(
     monkeypatch.setattr(Replay, "record", limited(Replay.record, lambda _, t: t.numel(), 400))
     monkeypatch.setattr(Replay, "steer", limited(Replay.steer, lambda *a: a[3].numel() / 32, 96))
     assert_same_table(measure(tiny_study, cache=False), expected)
-    assert "batches of 96 tokens" in capsys.readouterr().err
+    assert "batches of 64 tokens" in capsys.readouterr().err
 
 
 def test_a_clean_pass_that_spills_to_disk_gives_the_same_table(tiny_study, measure, monkeypatch):

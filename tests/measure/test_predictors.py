@@ -7,7 +7,7 @@ from sae_lens import SAE
 from safetensors.torch import load_file
 from scipy import sparse, stats
 
-from replication.measure import cosines
+from replication.measure import cosines, largest
 from replication.measure.activations import FeatureActivations, encode_streams
 from replication.measure.columns import activation, coactivation
 from replication.measure.device import Budget
@@ -26,10 +26,10 @@ def all_cosines(decoder):
     return np.sort(found)[:, ::-1]
 
 
-@pytest.mark.parametrize("count", [1, 5, 20, 200])
+@pytest.mark.parametrize("count", [1, 3, 20, 200])
 def test_cosines_in_tiles_are_those_of_the_whole_matrix(count, monkeypatch):
     monkeypatch.setattr(cosines, "TILE", 28)
-    monkeypatch.setattr(cosines, "BUNDLE", 4)
+    monkeypatch.setattr(largest, "BUNDLE", 2)
     decoder = fitted_sae(STREAM).W_dec.data
     decoder[5] = -2 * decoder[40]  # A twin is a neighbour; a row itself is not.
     expected = all_cosines(decoder)[:, : min(count, 95)]
@@ -37,6 +37,16 @@ def test_cosines_in_tiles_are_those_of_the_whole_matrix(count, monkeypatch):
     ids = np.arange(96)[::-2].copy()
     found = cosines.largest_cosines(decoder[ids], decoder, count, ids)
     assert found == pytest.approx(expected[ids], abs=1e-5)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_largest_of_long_rows_are_those_of_topk(transposed):
+    values = torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0))
+    values = values.T if transposed else values
+    values[0, 5::64] = 9 + torch.arange(16)  # All in one bundle.
+    found, columns = largest.largest(values, 12)
+    assert found.equal(values.gather(1, columns))
+    assert found.sort(descending=True).values.equal(values.topk(12).values)
 
 
 def test_activation_and_coactivation_follow_their_definitions():

@@ -64,7 +64,7 @@ def _trial_vectors(inputs: Inputs, study: Study, streams: Tensor) -> Tensor:
     """A full row of decoder rows for each stream: at the study's alpha and large, in turn."""
     count = len(streams) * MOST_VECTORS_IN_A_ROW
     features = torch.linspace(0, inputs.steered.d_sae - 1, count).long().to(streams.device)
-    rows = inputs.steered.W_dec[features].unflatten(0, (len(streams), -1))
+    rows = inputs.steered.W_dec[features].view(len(streams), MOST_VECTORS_IN_A_ROW, -1)
     vectors = rows * (1.0 if isinstance(study.alpha, str) else study.alpha)
     sizes = LARGE_VECTOR * streams.norm(dim=1)[:, None, None]
     vectors[:, 1::2] = sizes * normalize(rows[:, 1::2], dim=-1)

@@ -34,7 +34,7 @@ class Plain(Backend):
         tokens = records[contexts, -self._length :].long()
         repeated = tokens.repeat_interleave(vectors.shape[1], dim=0)
         found = self._forward(repeated, vectors.flatten(0, 1), to_end)[-1]
-        return found.unflatten(0, vectors.shape[:2])
+        return found.reshape(*vectors.shape[:2], -1)
 
     def logits(self, end_states: Tensor) -> Tensor:
         return end_states.clone()

@@ -23,12 +23,11 @@ def measure(group: FeatureGroup) -> Columns:
     for window in group.unsteered.clean.windows(group.stage):
         panel.watch(window.clean_streams()[1], vectors)
         for batch in window.steered_streams(vectors, group.contexts):
-            changes = panel.changes(batch.contexts, batch.values)
+            changes, direct_changes = panel.changes(batch.contexts, batch.vectors, batch.values)
             total_changes.index_add_(0, batch.vectors, changes)
             for row, threshold in zip(counts[1:], study.other_thresholds, strict=True):
                 row[batch.pairs] = _count_(changes.clone(), threshold)
             counts[0, batch.pairs] = _count_(changes, study.threshold)
-            direct_changes = panel.direct_changes(batch.contexts, batch.vectors)
             direct_counts[batch.pairs] = _count_(direct_changes, study.threshold)
 
     own, *others = counts.double().unflatten(1, group.contexts.shape)

@@ -41,7 +41,7 @@ def _end_states(group: FeatureGroup, features: slice) -> Tensor:
         for batch in window.steered_end_states(vectors, contexts):
             states[0, batch.pairs] = unsteered[batch.contexts]
             states[1, batch.pairs] = batch.values
-    return states.unflatten(1, contexts.shape).transpose(0, 1)
+    return states.view(2, *contexts.shape, -1).transpose(0, 1)
 
 
 def describe(clean: Tensor, steered: Tensor, centred: bool) -> dict[str, Tensor]:

@@ -57,7 +57,7 @@ def measure(group: FeatureGroup) -> Columns:
 
 def _input_scale(group: FeatureGroup) -> Tensor:
     """The mean factor by which the downstream SAE rescales a stream before it encodes."""
-    streams = group.unsteered.clean.downstream
+    streams: Tensor = group.unsteered.clean.downstream
     rescaled: Tensor = group.inputs.downstream.sae.run_time_activation_norm_fn_in(streams)
     return (rescaled.std(1) / streams.std(1)).mean().to(group.vectors.device)
 
@@ -77,7 +77,7 @@ def _mlp_inputs(group: FeatureGroup) -> list[Tensor]:
 def _read_size(vectors: Tensor, readers: list[Tensor]) -> Tensor:
     """Each vector's norm as the weights read it, where a typical direction keeps its norm."""
     if not readers:
-        return torch.linalg.vector_norm(vectors, dim=1).float()
+        return vectors.square().sum(1).sqrt()
     read = torch.stack([(vectors @ weight).square().sum(1) for weight in readers]).sum(0)
     typical = torch.stack([weight.norm() ** 2 for weight in readers]).sum() / vectors.shape[1]
     return torch.sqrt(read / typical)

@@ -142,10 +142,10 @@ class Model:
             except Exception as error:  # An architecture's own code may raise anything.
                 problem = f"its forward pass fails on tokens alone: {cause(error)}"
                 raise ReplicationError(f"{self.label}: {problem}") from error
-        if problem := _why_no_chain(calls, outputs, tokens):
+        if reason := _why_no_chain(calls, outputs, tokens):
             raise ReplicationError(
                 f"{self.label} does not pass one stream of contexts by tokens by width through its "
-                f"blocks '{self._blocks_path}': {problem}"
+                f"blocks '{self._blocks_path}': {reason}"
             )
         return dict(calls)
 
@@ -178,7 +178,7 @@ def _why_no_chain(
             return f"for {len(tokens)} contexts of {tokens.shape[1]} tokens, a block gets {shape}"
     for output, (_, call) in zip(outputs, calls[1:], strict=False):
         # A model may rescale the stream between two blocks, but not turn it.
-        units = [normalize(stream.flatten(), dim=0) for stream in (output, call.stream)]
-        if output.shape != call.stream.shape or torch.dist(*units) > hooks.PASSES_WITHIN:
+        given, taken = (normalize(stream.flatten(), dim=0) for stream in (output, call.stream))
+        if given.shape != taken.shape or torch.dist(given, taken) > hooks.PASSES_WITHIN:
             return "one block's output is not the next one's input"
     return None

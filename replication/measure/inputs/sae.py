@@ -12,6 +12,7 @@ from torch.nn.functional import embedding_bag
 from replication.measure.digest import digest
 from replication.measure.inputs.sae_files import read_sae
 from replication.measure.inputs.sites import Site
+from replication.measure.largest import largest
 
 # These say where an SAE lies and came from, and nothing of what it computes.
 PROVENANCE_KEYS = ("device", "dtype", "metadata")
@@ -44,7 +45,7 @@ class Encoder:
     def activate_(self, preactivations: Tensor) -> Tensor:
         """Turn pre-activations into activations, in place."""
         if self.k is not None:
-            values, winners = preactivations.topk(self.k, sorted=False)
+            values, winners = largest(preactivations, self.k)
             preactivations.zero_().scatter_(1, winners, values)
         if self.threshold is not None:
             preactivations.mul_(preactivations > self.threshold)
@@ -61,7 +62,7 @@ class Dictionary:
     """An SAE of our own in float32. Decoder norms that it divides out are folded in."""
 
     def __init__(self, sae: SAE[Any], label: str) -> None:
-        self.sae = sae.eval().requires_grad_(False)
+        self.sae: Any = sae.eval().requires_grad_(False)
         if getattr(sae.cfg, "rescale_acts_by_decoder_norm", False):
             sae.fold_W_dec_norm()
             sae.cfg.rescale_acts_by_decoder_norm = False
@@ -88,7 +89,7 @@ class Dictionary:
     @cached_property
     def encoder(self) -> Encoder | None:
         """None for an architecture of another form, which sae_lens then encodes."""
-        sae: Any = self.sae
+        sae = self.sae
         if type(sae) is StandardSAE:
             return Encoder(sae.W_enc.data, sae.b_enc.data)
         if type(sae) is JumpReLUSAE:
@@ -113,17 +114,18 @@ class Dictionary:
 
     def inputs(self, streams: Tensor) -> Tensor:
         """What the encoder's weights are applied to."""
-        return self.sae.process_sae_in(streams)
+        inputs: Tensor = self.sae.process_sae_in(streams)
+        return inputs
 
     def encode(self, streams: Tensor) -> Tensor:
         if self.encoder is None:
-            return self.sae.encode(streams).to_dense()
+            return Tensor.to_dense(self.sae.encode(streams))
         return self.encoder.activate_(self.encoder.preactivations(self.inputs(streams)))
 
     def decode(self, activations: Tensor, rows: Tensor, features: Tensor) -> Tensor:
         """The streams that the latest `encode` rebuilds. The others say where it is not 0."""
         if self.encoder is None:
-            return self.sae.decode(activations)
+            return torch.as_tensor(self.sae.decode(activations))
         starts = torch.searchsorted(rows, torch.arange(len(activations), device=rows.device))
         weights = activations[rows, features]
         summed = embedding_bag(features, self.W_dec, starts, mode="sum", per_sample_weights=weights)
