@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 import inspect
 import io
 import sys
@@ -20,6 +22,8 @@ from replication.errors import ReplicationError, cause
 from replication.study import options
 from replication.study.corpus import Corpus
 from replication.study.recipe import Recipe
+
+OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     cls=CommandGroup,
@@ -214,6 +218,10 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them all."
 
 @exiting_on_closed_pipe()
 def main() -> None:
+    # Importing torch and transformers makes a million lasting objects. Searching them for cycles,
+    # over and over and once more at exit, would take seconds.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.
     try:
