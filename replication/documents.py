@@ -1,6 +1,8 @@
 """Claim and study files: YAML 1.2, validated, with one-line errors."""
 
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -108,11 +110,17 @@ def validate(model: type[Model], data: object, origin: object) -> Model:
         raise ReplicationError(message) from error
 
 
+@lru_cache(256)
+def _parsed(content: bytes) -> object:
+    """Kept, since each check reads the same few dozen claims and this parser is slow."""
+    return YAML(typ="safe", pure=True).load(content)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > LARGEST_FILE_KB * 1024:
             raise ReplicationError(f"{path}: larger than the limit of {LARGEST_FILE_KB} KB")
-        data = YAML(typ="safe", pure=True).load(path.read_bytes())
+        data = deepcopy(_parsed(path.read_bytes()))
     except OSError as error:
         raise ReplicationError(f"{path}: {error.strerror}") from error
     except MarkedYAMLError as error:

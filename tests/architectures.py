@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 import torch
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer
 
-import replication
-from tests.builders import VOCABULARY, fitted_sae, randomize, save_corpus, word_tokenizer
+from tests.builders import VOCABULARY, fitted_sae, measured, randomize, save_corpus, word_tokenizer
 from tests.oracle import PlainOracle, assert_rows_match
 
 WIDTH, BLOCKS, CONTEXTS, TOKENS = 32, 4, 24, 10
@@ -43,7 +41,7 @@ TINY = [
     (1, "num_expert_group n_shared_experts"),
     (4, "linear_num_heads"),
     (8, "linear_head_dim"),
-    (None, "per_layer_config"),
+    ({}, "per_layer_config"),
     (4, "sliding_window window_size attention_window_size attention_chunk_size"),
     (VOCABULARY, "vocab_size vocab_size_per_layer_input"),
     (0, "bos_token_id eos_token_id pad_token_id num_kv_shared_layers"),
@@ -149,10 +147,9 @@ class TinyStudy:
         out = self.folder / name
         # For some architectures transformers puts a tokenizer of its own in the saved one's place.
         words = patch.object(AutoTokenizer, "from_pretrained", lambda *_, **__: WORDS)
-        with patch("replication.api.save_reports"), words:
-            run = replication.run(
+        with words:
+            table, manifest = measured(
                 **keys | sizes | options, corpus=corpus, alpha=alpha, out=out, cache=False
             )
-        table = pd.read_csv(out / "features.csv").iloc[np.r_[:2, -2:0]]
-        assert_rows_match(self.oracle, table, out, alpha)
-        return run.evidence.manifest.findings.backend
+        assert_rows_match(self.oracle, table.iloc[np.r_[:2, -2:0]], out, alpha)
+        return manifest.findings.backend

@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from unittest.mock import patch
 
+import pandas as pd
 import torch
 from sae_lens import SAE
 from transformers import AutoConfig, AutoModelForCausalLM
 
+import replication
 from replication import bundled
+from replication.folder.store import RunFolder
 from replication.make.worlds import random_texts, word_tokenizer
 from replication.measure.inputs.contexts import take_contexts
 from replication.measure.inputs.model import centre
@@ -115,6 +119,13 @@ def save_study(
     }
     (folder / "tiny.yaml").write_text(json.dumps(study | keys))
     return folder / "tiny.yaml"
+
+
+def measured(study=None, *, out, **options):
+    """A run's table and manifest, with no time spent on claims and reports."""
+    with patch("replication.api.check"), patch("replication.api.save_reports"):
+        replication.run(study, out=out, **options)
+    return pd.read_csv(out / "features.csv"), RunFolder(out).finished()
 
 
 def altered_sae(source, folder, metadata=None, **keys):

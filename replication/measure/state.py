@@ -25,7 +25,7 @@ def own_state(given_device: object) -> Iterator[torch.device]:
         device = choose_device(given_device)
         _quiet_transformers(stack)
         _full_float32(stack)
-        if torch.get_default_device().type != "cpu":
+        if not torch.empty(0).is_cpu:
             stack.enter_context(torch.device("cpu"))
         gpus = [device] if device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))

@@ -10,12 +10,23 @@ from replication.make import train
 from replication.measure.inputs.sae import load_dictionary
 from tests.builders import SYNTHETIC
 
-TINY = [
-    *("train", "--model", SYNTHETIC / "model", "--corpus", SYNTHETIC / "corpus.txt"),
-    *("--steered-hook", "blocks.1.hook_resid_pre", "--downstream-hook", "blocks.2.hook_resid_post"),
-    *("--width", 128, "--l0", 24, "--steps", 300, "--learning-rate", 0.01, "--out", "pair"),
-]
-BRIEF = [*TINY, "--steps", 10, "--tokens", 3100]
+TINY = {
+    "--model": SYNTHETIC / "model",
+    "--corpus": SYNTHETIC / "corpus.txt",
+    "--steered-hook": "blocks.1.hook_resid_pre",
+    "--downstream-hook": "blocks.2.hook_resid_post",
+    "--width": 128,
+    "--l0": 24,
+    "--steps": 300,
+    "--learning-rate": 0.01,
+    "--out": "pair",
+}
+BRIEF = TINY | {"--steps": 10, "--tokens": 3100}
+
+
+def command(base, *changes):
+    options = base | dict(zip(changes[::2], changes[1::2], strict=True))
+    return ["train", *(word for pair in options.items() for word in pair)]
 
 
 def files_in(folder):
@@ -29,7 +40,7 @@ def files_in(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["relu", "topk"])
 def test_a_trained_pair_is_healthy_and_can_be_studied(architecture, cli, tmp_path):
-    assert cli(*TINY, "--architecture", architecture).status == 0
+    assert cli(*command(TINY, "--architecture", architecture)).status == 0
     dictionary = load_dictionary("pair/steered", "steered", torch.device("cpu"))
     assert dictionary.W_dec.norm(dim=1).tolist() == pytest.approx([1] * 128, abs=2e-3)
     assert dictionary.metadata.held_out["l0"] == pytest.approx(24, rel=0.3)
@@ -39,7 +50,7 @@ def test_a_trained_pair_is_healthy_and_can_be_studied(architecture, cli, tmp_pat
     outcome = cli("run", "synthetic-null", *pair, "--features", "all")
     assert outcome.status == 0
     assert "poor dictionary" not in outcome.out
-    assert "already holds an SAE" in cli(*TINY).refusal()
+    assert "already holds an SAE" in cli(*command(TINY)).refusal()
 
 
 @pytest.mark.parametrize(
@@ -55,19 +66,19 @@ def test_a_trained_pair_is_healthy_and_can_be_studied(architecture, cli, tmp_pat
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused_before_training(options, cause, cli, tmp_path):
-    assert cause in cli(*TINY, *options).refusal()
+    assert cause in cli(*command(TINY, *options)).refusal()
     assert not (tmp_path / "pair").exists()
 
 
 @pytest.mark.parametrize(("architecture", "rate"), [("relu", 1e30), ("topk", 1e30), ("relu", 1e3)])
 def test_training_that_diverges_is_an_error_and_saves_nothing(architecture, rate, cli, tmp_path):
-    outcome = cli(*BRIEF, "--architecture", architecture, "--learning-rate", rate)
+    outcome = cli(*command(BRIEF, "--architecture", architecture, "--learning-rate", rate))
     assert "diverged" in outcome.refusal()
     assert not list((tmp_path / "pair").iterdir())
 
 
 def test_interrupted_training_goes_on_to_the_same_pair(cli, tmp_path, monkeypatch):
-    whole = cli(*BRIEF, "--out", "whole")
+    whole = cli(*command(BRIEF, "--out", "whole"))
     fit, stages = train.fit, []
 
     def interrupted_once(*arguments):
@@ -77,11 +88,11 @@ def test_interrupted_training_goes_on_to_the_same_pair(cli, tmp_path, monkeypatc
         return fit(*arguments)
 
     monkeypatch.setattr(train, "fit", interrupted_once)
-    assert cli(*BRIEF).status != 0
+    assert cli(*command(BRIEF)).status != 0
     (tmp_path / "other.txt").write_text("w1 " + (SYNTHETIC / "corpus.txt").read_text())
-    assert "trained with another seed" in cli(*BRIEF, "--seed", 1).refusal()
-    assert "trained on other tokens" in cli(*BRIEF, "--corpus", "other.txt").refusal()
-    assert cli(*BRIEF).out == whole.out.replace("whole", "pair")
+    assert "trained with another seed" in cli(*command(BRIEF, "--seed", 1)).refusal()
+    assert "trained on other tokens" in cli(*command(BRIEF, "--corpus", "other.txt")).refusal()
+    assert cli(*command(BRIEF)).out == whole.out.replace("whole", "pair")
     assert stages == ["steered", "downstream", "downstream"]
     assert len(files_in("pair")) == 4
     assert files_in("pair") == files_in("whole")
@@ -90,7 +101,7 @@ def test_interrupted_training_goes_on_to_the_same_pair(cli, tmp_path, monkeypatc
 def test_a_full_disk_is_named_before_training(cli, tmp_path, monkeypatch):
     nearly_full = shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
-    assert "the SAEs take 49.7 kB and 1.0 kB is free" in cli(*TINY).refusal()
+    assert "the SAEs take 49.7 kB and 1.0 kB is free" in cli(*command(TINY)).refusal()
     assert not (tmp_path / "pair").exists()
 
 
@@ -100,7 +111,7 @@ def test_a_disk_that_fills_during_training_is_named(cli, tmp_path, monkeypatch):
         raise SafetensorError("I/O error: No space left on device (os error 28)")
 
     monkeypatch.setattr(SAE, "save_model", fail)
-    assert "cannot save pair/steered: I/O error: No space left" in cli(*BRIEF).refusal()
+    assert "cannot save pair/steered: I/O error: No space left" in cli(*command(BRIEF)).refusal()
     assert not list((tmp_path / "pair").iterdir())
 
 
@@ -108,7 +119,9 @@ def test_training_expands_the_home_folder_and_keeps_the_random_state(cli, tmp_pa
     home = shutil.copytree(SYNTHETIC, tmp_path / "home")
     monkeypatch.setenv("HOME", str(home))
     before = torch.get_rng_state()
-    outcome = cli(*BRIEF, "--model", "~/model", "--corpus", "~/corpus.txt", "--out", "~/pair")
+    outcome = cli(
+        *command(BRIEF, "--model", "~/model", "--corpus", "~/corpus.txt", "--out", "~/pair")
+    )
     assert outcome.status == 0
     assert (home / "pair" / "downstream" / "cfg.json").is_file()
     assert torch.equal(torch.get_rng_state(), before)

@@ -3,8 +3,7 @@ import itertools
 import pandas as pd
 import pytest
 
-import replication
-from tests.builders import save_study
+from tests.builders import measured, save_study
 
 
 @pytest.fixture(scope="session")
@@ -14,15 +13,13 @@ def tiny_study(tmp_path_factory):
 
 
 @pytest.fixture
-def measure(tmp_path, monkeypatch):
+def measure(tmp_path):
     """Measures a study into a new folder, with no reports. `attrs` holds it and its manifest."""
-    monkeypatch.setattr("replication.api.save_reports", lambda *_: None)
     numbers = itertools.count()
 
     def run(study=None, **options):
         out = tmp_path / f"run{next(numbers)}"
-        manifest = replication.run(study, out=out, **options).evidence.manifest
-        table = pd.read_csv(out / "features.csv")
+        table, manifest = measured(study, out=out, **options)
         table.attrs = {"manifest": manifest, "folder": out}
         return table
 

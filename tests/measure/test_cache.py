@@ -4,10 +4,9 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-import replication
 from replication.cache import Cache
 from replication.measure.backends.replay import Replay
-from tests.builders import save_study
+from tests.builders import measured, save_study
 
 
 @pytest.fixture
@@ -21,12 +20,11 @@ def measure(tmp_path, empty_cache, monkeypatch):
         return record(self, tokens)
 
     monkeypatch.setattr(Replay, "record", counted)
-    monkeypatch.setattr("replication.api.save_reports", lambda *_: None)
 
     def run(**options):
         passed.clear()
         shutil.rmtree(tmp_path / "run", ignore_errors=True)
-        replication.run(study, out=tmp_path / "run", **options)
+        measured(study, out=tmp_path / "run", **options)
         return (tmp_path / "run" / "features.csv").read_text(), sum(passed)
 
     return run

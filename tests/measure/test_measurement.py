@@ -16,8 +16,8 @@ PINNED = Path(__file__).parent / "measurements" / f"{MEASUREMENT}.json"
 ADVICE = "Never edit a pinned file. Raise MEASUREMENT, and this test writes the next one."
 
 
-def test_the_measurement_is_the_one_that_its_number_stands_for(tiny_study, measure):
-    table = measure(tiny_study, measure="all", features=20, contexts=140, fresh_contexts=48)
+def test_the_measurement_is_the_one_that_its_number_stands_for(measure):
+    table = measure("synthetic-null", measure="all", features=20, contexts=256, fresh_contexts=48)
     defaults = Study.model_construct().model_dump(mode="json", exclude=identity.NOT_BY_VALUE)
     if not PINNED.exists():
         columns = table.to_dict("list")

@@ -1,5 +1,7 @@
 """Whole runs against the plain hooked forward, on a model whose weights really are centred."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 import replication
 from replication.measure.inputs.sae import load_dictionary
-from tests.builders import save_study
+from tests.builders import measured, save_study
 from tests.measure.test_state import precision
 from tests.oracle import Oracle, assert_rows_match
 
@@ -37,10 +39,10 @@ def oracle_of(model, steered, downstream, processed=True):
     ],
 )
 def test_every_count_and_label_is_the_oracles(model, sae, hooks, processed, tmp_path):
+    if model == "gemma2" and version("transformer_lens") < "4":
+        pytest.skip("this TransformerLens does not compute what Gemma-2 does")
     study = save_study(tmp_path, model, sae, hooks, process_unembedding=processed, features=5)
-    table = replication.measure_features(
-        study, out=tmp_path / "run", alpha=1.5, measure=["labels", "logit"]
-    )
+    table, _ = measured(study, out=tmp_path / "run", alpha=1.5, measure=["labels", "logit"])
     oracle = oracle_of(tmp_path / "model", tmp_path / "steered", tmp_path / "downstream", processed)
     assert_rows_match(oracle, table, tmp_path / "run", alpha=1.5)
 

@@ -166,11 +166,15 @@ def _streamed_rows(corpus: Corpus) -> Any:
 
 
 def _downloaded_files(corpus: Corpus, what: str) -> list[Path]:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
     pattern = str(corpus.parquet)
     folder = snapshot_download(
-        str(corpus.dataset), repo_type="dataset", revision=corpus.revision, allow_patterns=pattern
+        str(corpus.dataset),
+        repo_type="dataset",
+        revision=corpus.revision,
+        allow_patterns=pattern,
+        local_files_only=constants.HF_HUB_OFFLINE,  # Version 1 would ask the Hub about a commit.
     )
     if not (paths := sorted(Path(folder).glob(pattern))):
         raise ReplicationError(f"{what} has no files that match '{pattern}'")
