@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -53,15 +53,20 @@ def _full_float32(stack: ExitStack) -> None:
     """TF32 and bfloat16 products round by as much as the threshold for collateral."""
     stack.callback(torch.set_default_dtype, torch.get_default_dtype())
     torch.set_default_dtype(torch.float32)
+    # torch has an older switch and, from 2.9, a newer one. It refuses to read the older one
+    # while they disagree, which they do only if that one was left alone.
+    older = "highest"
+    with suppress(RuntimeError):
+        older = torch.get_float32_matmul_precision()
     backends: Any = torch.backends
     if hasattr(backends, "fp32_precision"):
         products = (backends.cuda.matmul, backends.mkldnn.matmul)
         for kernel in (*products, backends.cudnn.conv, backends.mkldnn.conv):
             _set(stack, kernel, "fp32_precision", "ieee")
-    else:  # Before torch 2.9.
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
+    else:
         _set(stack, backends.cudnn, "allow_tf32", False)
+    stack.callback(torch.set_float32_matmul_precision, older)
+    torch.set_float32_matmul_precision("highest")
 
 
 def _set(stack: ExitStack, holder: object, name: str, value: object) -> None:

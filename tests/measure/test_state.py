@@ -57,14 +57,17 @@ def test_the_callers_settings_change_no_number(state, tiny_study, expected, meas
     pd.testing.assert_frame_equal(found, expected, check_exact=True)
 
 
-def test_tf32_is_off_inside():
-    matmul = torch.backends.cuda.matmul
+def test_tf32_is_off_inside_by_the_older_switch():
     with precision("high"), own_state("cpu"):
-        assert (
-            matmul.fp32_precision == "ieee"
-            if hasattr(torch.backends, "fp32_precision")
-            else (not matmul.allow_tf32)
-        )
+        assert not torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_tf32_is_off_inside_by_the_newer_switch(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    with own_state("cpu"):
+        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 def test_random_state_and_logging_are_left_as_they_were(tiny_study, tmp_path):
