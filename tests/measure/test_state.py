@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -63,11 +64,10 @@ def test_tf32_is_off_inside_by_the_older_switch():
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
-def test_tf32_is_off_inside_by_the_newer_switch(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    with own_state("cpu"):
-        assert torch.backends.cuda.matmul.fp32_precision == "ieee"
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+def test_tf32_is_off_inside_by_the_newer_switch():
+    switch = (torch.backends.cuda.matmul, "fp32_precision")
+    with changed(partial(getattr, *switch), partial(setattr, *switch), "tf32"), own_state("cpu"):
+        assert getattr(*switch) == "ieee"
 
 
 def test_random_state_and_logging_are_left_as_they_were(tiny_study, tmp_path):
