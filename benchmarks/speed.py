@@ -1,6 +1,7 @@
 """This suite beside the notebook's method, on one machine: `python -m benchmarks.speed FOLDER`."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from transformers import GPT2Config
 
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
+from replication.cache import Cache
 from replication.measure.device import choose_device
 from replication.measure.inputs.sae import load_dictionary
 from replication.measure.kernels import Kernels
@@ -56,11 +58,12 @@ class Baseline:
 def run(
     study: Path, device: torch.device, name: str, *options: object, cold: bool = False
 ) -> Timed:
-    folder, cache = study.parent / name, study.parent / "cache"
-    for stale in (folder, cache) if cold else (folder,):
-        shutil.rmtree(stale, ignore_errors=True)
+    folder = study.parent / name
+    shutil.rmtree(folder, ignore_errors=True)
+    if cold:
+        Cache.of_user().clear()
     words = ("-m", "replication", "run", study, "--out", folder, "--device", device, *options)
-    cost = cost_of(*words, REPLICATION_CACHE_DIR=str(cache))
+    cost = cost_of(*words)
     stages = json.loads((folder / "manifest.json").read_text())["seconds"]
     return Timed(folder, cost, stages, len(pd.read_csv(folder / "features.csv")))
 
@@ -180,6 +183,8 @@ def main(
     """FOLDER keeps the stand-in SAEs between runs. It needs 6 GB, and 40 with the last two."""
     folder, where = folder.resolve(), choose_device(device)
     folder.mkdir(parents=True, exist_ok=True)
+    # A cache of its own, which also gives both sides one choice of kernels.
+    os.environ["REPLICATION_CACHE_DIR"] = str(folder / "cache")
     corpus, model = folder / "corpus.txt", "openai-community/gpt2"
     if random_weights:
         model = str(folder / "random-gpt2")
