@@ -110,7 +110,7 @@ def check(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[RUN_DIR|TABLE]...",
+            metavar="RUN_DIR|TABLE",
             help="Run folders, or CSV, TSV or Parquet tables. Several stand side by side.",
         ),
     ] = None,

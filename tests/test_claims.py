@@ -1,6 +1,6 @@
 """One case for each claim on each study."""
 
-import textwrap
+import re
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from replication.study.load import load_plan
 from tests.worlds import WORLDS
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]
-LINE = 100
 
 
 def cases(study, marks=()):
@@ -55,12 +54,8 @@ def kept_run(study):
     print(f"\n{name} did not run:")
     for problem in problems:
         # A library's account of a failed download goes on for lines; the run command shows it.
-        is_download = problem.startswith("cannot load")
-        print(
-            " -",
-            textwrap.shorten(problem, LINE - 3, placeholder=" ...") if is_download else problem,
-        )
-    print(f"For the errors in full: replication run {study}")
+        print(" -", re.sub(r"^(cannot load [^']*'[^']*').*", r"\1", problem))
+    print(f"For the causes: replication run {study}")
     print("For others' measurements, which need no weights: replication check --published")
     pytest.exit(f"no claim was tested on {name}", returncode=2)
 
