@@ -110,8 +110,10 @@ def _luck(probe: Luck) -> Answer:
         return Answer("luck", question, sentence, axis, [])
     rows, clauses = [], []
     for id_, shares in probe.shares.items():
-        rows.append(_row(id_, probe.spreads[id_], f"supported in {shares.get('supported', 0):.0%}"))
-        parts = ", ".join(f"{outcome} in {share:.0%}" for outcome, share in shares.items())
+        rows.append(
+            _row(id_, probe.spreads[id_], f"supported in {100 * shares.get('supported', 0):g}%")
+        )
+        parts = ", ".join(f"{outcome} in {100 * share:g}%" for outcome, share in shares.items())
         clauses.append(f"{id_} is {parts}")
     sentence = (
         f"Over {SAMPLES} samples of {SAMPLE_SIZE} from all {probe.eligible} eligible features, "
