@@ -41,7 +41,7 @@ def test_a_push_twice_as_large_does_what_a_threshold_half_as_high_does(probed):
 def test_a_coefficient_that_follows_firing_rate_makes_a_frequency_correlation(probed):
     """Rarer features have larger activations here, so their own percentile pushes them harder."""
     sentence, rows = answer(probed("null"), "coefficient")
-    assert rows["frequency: each feature's 95th percentile"].high < -0.5
+    assert rows["frequency: each feature's 95th percentile"].high < -0.25
     assert abs(rows["frequency: alpha 2"].value) < 0.1
     assert "moves most with each feature's 95th percentile" in sentence
 

@@ -37,5 +37,6 @@ def test_a_trained_pair_is_healthy_and_can_be_studied(architecture, cli, tmp_pat
     ],
 )
 def test_a_recipe_that_cannot_work_is_refused_before_training(options, cause, cli, tmp_path):
-    assert cause in cli(*TINY, *options).refusal()
+    flags = dict(zip(TINY[1::2], TINY[2::2], strict=True)) | dict([options])
+    assert cause in cli("train", *(word for pair in flags.items() for word in pair)).refusal()
     assert not (tmp_path / "pair").exists()
