@@ -103,6 +103,7 @@ def test_several_tables_need_pool_and_a_pool_needs_several():
         replication.check(FIRST, pool=True)
 
 
+@pytest.mark.slow
 def test_runs_pool_across_seeds_but_not_across_protocols_or_dictionaries(run_of, tmp_path):
     def folder(study="synthetic-causal", **options):
         return run_of(study, **{"features": 70} | options).evidence.path

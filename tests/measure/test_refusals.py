@@ -134,5 +134,5 @@ def test_a_clean_pass_that_would_fill_the_disk_is_refused(refusal, monkeypatch, 
 
 
 def test_a_refused_run_leaves_its_folder_free(refusal, cli):
-    refusal("--features", 481)
+    refusal("--features", 4801)
     assert cli("run", "synthetic-null", "--features", 5, "--out", "run").status == 0
