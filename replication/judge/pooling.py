@@ -86,7 +86,7 @@ def _between_shared_features(ours: pd.DataFrame, theirs: pd.DataFrame) -> str | 
     ours, theirs = ours.align(theirs, join="inner")
     gaps = (ours - theirs).abs()
     if "crowding" in gaps and (gaps["crowding"] > CROWDING_TOLERANCE).any():
-        feature = gaps.index[gaps["crowding"].argmax()]
+        feature = gaps.index[int(gaps["crowding"].argmax())]
         return (
             f"feature {str(feature).removesuffix('.0')} has crowding "
             f"{ours['crowding'][feature]:.4f} and {theirs['crowding'][feature]:.4f}, so they are "
