@@ -1,5 +1,7 @@
 """The largest cosines among decoder rows. Memory holds one tile of them, whatever the width."""
 
+from itertools import combinations_with_replacement
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from replication.measure.device import slices
-from replication.measure.largest import largest
+from replication.measure.largest import merged
 from replication.progress import track
 
 TILE = 2048
@@ -28,7 +30,7 @@ def largest_cosines(
                 here = own[rows, None] - columns.start
                 inside = here.clamp(0, len(others) - 1)
                 cosines.scatter_(1, inside, cosines.gather(1, inside) * (here != inside))
-            best[rows] = _merged(best[rows], cosines)
+            best[rows] = merged(best[rows], cosines)
     return best.cpu().double().numpy()
 
 
@@ -37,19 +39,15 @@ def largest_cosines_of_all(decoder: Tensor, count: int) -> NDArray[np.float64]:
     units = normalize(decoder, dim=1)
     best = units.new_zeros(len(units), min(count, len(units) - 1))
     tiles = list(slices(len(units), TILE))
-    pairs = [(rows, columns) for rows in tiles for columns in tiles if columns.start <= rows.start]
+    pairs = list(combinations_with_replacement(tiles, 2))
+    whole_tile = units.new_empty(TILE, TILE)  # Reused, since a new one would be paged in each time.
     for rows, columns in track(pairs, "Crowding"):
-        cosines = (units[rows] @ units[columns].T).abs_()
+        ours, theirs = units[rows], units[columns]
+        tile = whole_tile[: len(ours), : len(theirs)]
+        cosines = torch.mm(ours, theirs.T, out=tile).abs_()
         if rows == columns:
             cosines.fill_diagonal_(0)
         else:
-            best[columns] = _merged(best[columns], cosines.T)
-        best[rows] = _merged(best[rows], cosines)
+            best[columns] = merged(best[columns], cosines.T)
+        best[rows] = merged(best[rows], cosines)
     return best.cpu().double().numpy()
-
-
-def _merged(best: Tensor, cosines: Tensor) -> Tensor:
-    """Each row's largest values, of those that it had and those of a tile, largest first."""
-    count = best.shape[1]
-    contenders, _ = largest(cosines, count, floor=best[:, -1])
-    return torch.cat([best, contenders], dim=1).topk(count).values

@@ -38,6 +38,8 @@ class OneDnnProducts(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if func is torch.ops.aten.mm.out:
+            return kwargs["out"].copy_(self.__torch_dispatch__(torch.ops.aten.mm.default, (), args))
         if func in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default) and not kwargs:
             left, right = args[-2:]
             bias = args[0] if len(args) == 3 else None

@@ -20,6 +20,7 @@ def test_onednn_products_are_as_exact_as_float32(rows):
     with kernels.OneDnnProducts():
         found = [inputs @ weight.T + bias, torch.nn.functional.linear(inputs, weight, bias)]
         found.append(torch.addmm(bias, inputs, weight.T.contiguous()))
+        found.append(torch.mm(inputs, weight.T, out=torch.empty(rows, 512)) + bias)
     for product in found:
         exact = inputs.double() @ weight.double().T + bias
         torch.testing.assert_close(product.double(), exact, atol=2e-4, rtol=0)
