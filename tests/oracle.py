@@ -5,6 +5,8 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
+from scipy import stats
+from scipy.spatial.distance import pdist
 from torch.nn.functional import cosine_similarity
 from transformers import AutoModelForCausalLM
 
@@ -142,16 +144,48 @@ def assert_rows_match(oracle, table, folder, alpha=1.0, rounding=1e-4):
         changes, clean, steered = oracle.steer(tokens, row.feature, chosen["panel"], alpha)
         least, most = count_range(changes, rounding=rounding)
         assert least - 1e-9 <= row.collateral <= most + 1e-9
-        if "effect" in table:
-            change = (steered - clean).double()
-            cosines = cosine_similarity(change, change.mean(0, keepdim=True))
-            before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
-            expected = {
-                "effect": change.norm(dim=1).mean(),
-                "stability": cosines.mean(),
-                "stability_abs": cosines.abs().mean(),
-                "kl": (before.exp() * (before - after)).sum(1).mean(),
-                "collateral_per_effect": row.collateral / change.norm(dim=1).mean(),
-            }
-            for name, value in expected.items():
-                assert getattr(row, name) == pytest.approx(value.item(), rel=20 * rounding), name
+        for name, value in labels(changes, clean, steered, row.collateral).items():
+            if name in table:
+                assert getattr(row, name) == pytest.approx(value, rel=20 * rounding), name
+
+
+def assert_fresh_rows_match(oracle, table, folder, rounding=1e-4):
+    """Recompute screened rows, on all the fresh contexts."""
+    chosen = np.load(folder / "selection.npz")
+    assert table["fresh_collateral"].max() > 0
+    for row in table.itertuples():
+        found = oracle.steer(chosen["fresh_tokens"], row.feature, chosen["fresh_panel"], row.alpha)
+        least, most = count_range(found[0], rounding=rounding)
+        assert least - 1e-9 <= row.fresh_collateral <= most + 1e-9
+        for name, value in labels(*found, row.fresh_collateral).items():
+            if "pairwise" not in name:
+                assert getattr(row, f"fresh_{name}") == pytest.approx(value, rel=20 * rounding), (
+                    name
+                )
+
+
+def labels(changes, clean, steered, collateral):
+    """One feature's, from what `steer` gives."""
+    change = (steered - clean).double()
+    cosines = cosine_similarity(change, change.mean(0, keepdim=True))
+    pairs = 1 - pdist(change.cpu(), "cosine")
+    before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
+    sizes = change.norm(dim=1).cpu().numpy()
+    moves = changes.double().cpu().numpy()
+    found = {
+        "effect": sizes.mean(),
+        "effect_cv": stats.variation(sizes, ddof=1),
+        "stability": cosines.mean().item(),
+        "stability_abs": cosines.abs().mean().item(),
+        "pairwise_cosine": pairs.mean(),
+        "pairwise_cosine_abs": abs(pairs).mean(),
+        "kl": (before.exp() * (before - after)).sum(1).mean().item(),
+        "collateral_per_effect": collateral / sizes.mean(),
+        "downstream_l2": np.linalg.norm(moves, axis=1).mean(),
+        "downstream_effective_count": np.mean(
+            [np.exp(stats.entropy(row)) if row.any() else 1 for row in moves]
+        ),
+    }
+    return found | {
+        f"{name}_per_effect": found[name] / sizes.mean() for name in ("kl", "downstream_l2")
+    }

@@ -15,7 +15,8 @@ from replication.make.worlds import random_texts
 from replication.study.load import resolve_study
 from tests.builders import VOCABULARY, final_streams, fitted_sae, hub_snapshot, save_model
 
-TEXTS, ROWS = 2400, 125_000
+TEXTS, FRESH_TEXTS, ROWS = 2400, 700, 125_000
+LLAMA_THRESHOLD = 0.05
 
 
 def save_wikitext(cache):
@@ -28,6 +29,8 @@ def save_wikitext(cache):
     for number, part in enumerate((rows[:1000], rows[1000:])):
         pd.DataFrame({"text": part}).to_parquet(folder / f"train-0000{number}-of-00002.parquet")
     pd.DataFrame({"text": ["w7 " * 100]}).to_parquet(folder / "test-00000-of-00001.parquet")
+    held_out = [f" {text} \n" for text in random_texts(FRESH_TEXTS, 44, 110, VOCABULARY, seed=1)]
+    pd.DataFrame({"text": held_out}).to_parquet(folder / "validation-00000-of-00001.parquet")
     (cache / "texts.txt").write_text("".join(paragraphs))
 
 
@@ -45,7 +48,7 @@ def _sites(cache, name, architecture, hooks, **shape):
         yield folder, source.split(":"), hook, stream
 
 
-def _save_in_old_format(folder, sae, model_name, hook):
+def _save_in_old_format(folder, sae, model_name, hook, **keys):
     """As SAELens wrote it before version 3: the trainer's whole configuration, with no centring."""
     config = {
         "model_name": model_name,
@@ -61,7 +64,7 @@ def _save_in_old_format(folder, sae, model_name, hook):
         "device": "mps",
         "dtype": "torch.float32",
     }
-    (folder / "cfg.json").write_text(json.dumps(config))
+    (folder / "cfg.json").write_text(json.dumps(config | keys))
     save_file(dict(sae.state_dict()), folder / "sae_weights.safetensors")
     save_file({"sparsity": torch.zeros(sae.cfg.d_sae)}, folder / "sparsity.safetensors")
 
@@ -78,7 +81,8 @@ def save_pythia(cache):
     for folder, _, hook, stream in _sites(
         cache, "pythia-70m", "gpt_neox", hooks, num_hidden_layers=6
     ):
-        _save_in_old_format(folder, fitted_sae(stream, d_sae=384), "pythia-70m-deduped", hook)
+        sae = fitted_sae(stream, d_sae=384)
+        _save_in_old_format(folder, sae, "pythia-70m-deduped", hook, prepend_bos=False)
 
 
 def save_gemma(cache):
@@ -89,13 +93,15 @@ def save_gemma(cache):
         decoder = np.zeros((16384, 2304), np.float32)
         decoder[:4608] = np.concatenate([np.eye(2304), -np.eye(2304)])
         mean = stream.mean(0).numpy()
-        weights = {"W_enc": decoder.T, "W_dec": decoder, "b_enc": -decoder @ mean, "b_dec": mean}
+        weights = {"W_enc": decoder.T.copy(), "b_enc": -decoder @ mean, "b_dec": mean}
+        decoder[[15394, 15409], :3] = 1  # The features of known crowding, which never fire here.
+        weights["W_dec"] = decoder
         np.savez_compressed(folder / "params.npz", threshold=np.full(16384, 0.5), **weights)
 
 
-def save_llama(cache):
+def save_llama(cache, study="llama-3.1-8b"):
     hooks = ["blocks.16.hook_resid_post", "blocks.20.hook_resid_post"]
-    sites = _sites(cache, "llama-3.1-8b", "llama", hooks, num_hidden_layers=22)
+    sites = _sites(cache, study, "llama", hooks, num_hidden_layers=22)
     for folder, source, hook, stream in sites:
         # The release stores SAEs of a rescaled stream, and its registry entry has the factor.
         factor = get_norm_scaling_factor(*source)
@@ -104,7 +110,7 @@ def save_llama(cache):
             "d_model": 32,
             "d_sae": 384,
             "hook_point_in": hook,
-            "jump_relu_threshold": 1e-3,
+            "jump_relu_threshold": LLAMA_THRESHOLD / factor,
             "dataset_average_activation_norm": {"in": 32**0.5 / factor},
         }
         (folder / "hyperparams.json").write_text(json.dumps(config))

@@ -16,17 +16,22 @@ from replication.study.load import resolve_study
 from tests.worlds import WORLDS
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]
+# GPT-2 is the paper's best case, so its general claims are tested there too.
+OPTIONS = {"gpt2-small": {"measure": "all"}}
 LINE = 100
 
 
 def cases(study, marks=()):
-    resolved = resolve_study(study)
+    resolved = resolve_study(study, **OPTIONS.get(study, {}))
     setting = None if resolved.changed else resolved.name
     groups = ["headline", "notebook"]
     if resolved.study.measure:
         groups += ["paper", "follow-up"]
-    for file in load_claims():
-        if file.claim.group in groups and is_about(file.claim, resolved.name, setting):
+    files = [file for file in load_claims() if is_about(file.claim, resolved.name, setting)]
+    ids = {file.id for file in files}
+    for file in files:
+        # The paper's Llama script has its own form of some general claims.
+        if file.claim.group in groups and f"llama-{file.id}" not in ids:
             name = f"{resolved.name}-{file.id}"
             if planted := planted_outcomes().get(study, {}).get(file.id):
                 name += f"-is-{planted.replace(' ', '-')}-as-planted"
@@ -48,7 +53,7 @@ def pytest_generate_tests(metafunc):
 def kept_run(study):
     """A real study goes to runs/, where it can be resumed and read afterwards."""
     try:
-        return replication.run(study)
+        return replication.run(study, **OPTIONS.get(study, {}))
     except replication.ReplicationError as error:
         problems = str(error).split("; and ")
     name = Path(study).name

@@ -54,20 +54,24 @@ class Term(Document):
     """The target's column."""
     controls: list[Name] = []
     """Columns to hold fixed."""
+    regressed_out: list[Name] = []
+    """Columns whose ridge fit is subtracted from y's values, before anything else."""
     half: Half | None = None
 
     @property
     def columns(self) -> list[str]:
         """The columns that it reads."""
-        named = [self.x, *(self.predictors or []), self.y, *self.controls]
+        named = [self.x, *(self.predictors or []), self.y, *self.controls, *self.regressed_out]
         if self.half:
             named.append(self.half.column)
         return [name for name in named if name]
 
 
 class Statistic(Term):
-    """A correlation, the difference of two, or the comparison of two groups."""
+    """A correlation, the difference of two, a mean of either, or the comparison of two groups."""
 
+    targets: Annotated[list[Name], Field(min_length=2)] | None = None
+    """In place of y: columns over which the statistic is averaged."""
     minus: Term | None = None
     """A second correlation, to subtract. It takes from the first any key that it leaves out."""
     groups: Name | None = None
@@ -75,16 +79,20 @@ class Statistic(Term):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.y is None:
+        if self.targets and (self.y or (self.minus and self.minus.y)):
+            raise ValueError("targets takes the place of y, in minus too")
+        if self.y is None and self.targets is None:
             raise ValueError("y is required")
         if sum(map(bool, (self.x, self.predictors, self.groups))) != 1:
             raise ValueError("give exactly one of x, predictors and groups")
         if self.groups and (self.controls or self.half or self.minus):
             raise ValueError("groups takes no controls, half or minus")
+        if self.groups and (self.targets or self.regressed_out):
+            raise ValueError("groups takes no targets or regressed_out")
         for term in self.terms:
             if term.y is None or (not self.groups and bool(term.x) == bool(term.predictors)):
                 raise ValueError("minus needs a y, and exactly one of x and predictors")
-            if term.y in (term.x, *(term.predictors or [])):
+            if term.y in (term.x, *(term.predictors or []), *term.regressed_out):
                 raise ValueError(f"'{term.y}' cannot predict itself")
         if self.minus and self.terms[0] == self.terms[1]:
             raise ValueError("minus must differ from the first correlation")
@@ -92,8 +100,14 @@ class Statistic(Term):
 
     @property
     def terms(self) -> list[Term]:
-        """The first correlation and, if there is one, the second in full."""
+        """For each target in turn: the first correlation and any second one, in full."""
         first = Term(**{key: getattr(self, key) for key in Term.model_fields})
+        if self.targets is None:
+            return self._with_second(first)
+        firsts = [first.model_copy(update={"y": target}) for target in self.targets]
+        return [term for one in firsts for term in self._with_second(one)]
+
+    def _with_second(self, first: Term) -> list[Term]:
         if self.minus is None:
             return [first]
         given = {key: getattr(self.minus, key) for key in self.minus.model_fields_set}
@@ -110,7 +124,7 @@ class Statistic(Term):
 
     @property
     def is_one_correlation(self) -> bool:
-        return self.minus is None and self.groups is None
+        return self.minus is None and self.groups is None and self.targets is None
 
 
 class Holds(Document):
@@ -124,9 +138,13 @@ class Holds(Document):
     """The partial correlation is at least this share of the raw one."""
     p_below: Annotated[float, Field(gt=0, lt=1), NUMERIC] | None = None
     """The estimate is positive, at a two-sided p below this."""
+    sign: Literal["positive", "negative"] | None = None
+    """With p_below: the sign that the estimate must have, if not positive."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
+        if self.sign and self.p_below is None:
+            raise ValueError("sign goes with p_below")
         if all(value is None for _, value in self):
             raise ValueError("give at least one of above, below, retains and p_below")
         if self.above is not None and self.below is not None and self.above >= self.below:

@@ -57,7 +57,10 @@ def direction_criteria(holds: Holds, found: Estimate, raw: float | None) -> list
         else:
             outcome = _outcome(found.value <= limit, excluded=found.low > limit)
             criteria.append(Criterion("retains", outcome, high=limit))
-    if holds.p_below is not None:
+    if holds.p_below is not None and holds.sign == "negative":
+        is_significant = found.value < 0 and found.p < holds.p_below
+        criteria.append(Criterion("p_below", _outcome(is_significant, found.low >= 0), high=0))
+    elif holds.p_below is not None:
         is_significant = found.value > 0 and found.p < holds.p_below
         criteria.append(Criterion("p_below", _outcome(is_significant, found.high <= 0), low=0))
     return criteria

@@ -10,7 +10,7 @@ from replication.judge.tables import Table
 from replication.statistics.correlation import Correlation, difference
 from replication.statistics.estimate import Estimate, Floats, UndefinedError
 from replication.statistics.groups import superiority
-from replication.statistics.prediction import FOLDS, held_out_predictions
+from replication.statistics.prediction import FOLDS, held_out_predictions, mean_contrast, residuals
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ def estimate(statistic: Statistic, table: Table) -> Estimate:
     if any(term.predictors for term in statistic.terms):
         order = np.lexsort([table.numbers(name) for name in statistic.columns])
     correlations = [_correlation(term, table, order) for term in statistic.terms]
+    if statistic.targets and statistic.minus:
+        return mean_contrast(correlations[::2], correlations[1::2])
+    if statistic.targets:
+        return mean_contrast(correlations)
     if statistic.minus:
         return difference(*correlations)
     return correlations[0].estimate()
@@ -38,7 +42,7 @@ def estimate(statistic: Statistic, table: Table) -> Estimate:
 
 def points(statistic: Statistic, table: Table) -> Points | None:
     """The data behind a defined correlation of two columns. Other statistics have none to show."""
-    if statistic.x is None or statistic.minus:
+    if statistic.x is None or not statistic.is_one_correlation or statistic.regressed_out:
         return None
     correlation = _correlation(statistic, table)
     if statistic.controls:
@@ -53,6 +57,8 @@ def _correlation(term: Term, table: Table, order: NDArray[np.int64] | None = Non
     if term.half and not rows.any():
         raise UndefinedError(f"the {term.half.side} half of {term.half.column} is empty")
     y = values[str(term.y)]
+    if term.regressed_out and len(y):
+        y = residuals(np.column_stack([values[name] for name in term.regressed_out]), y)
     if term.predictors:
         assert order is not None
         predictors = np.column_stack([values[name] for name in term.predictors])

@@ -1,6 +1,6 @@
 """What a family of columns is given, and what it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from replication.measure.cosines import largest_cosines
 from replication.measure.device import Budget
 from replication.measure.inputs.load import Inputs
 from replication.measure.panel import Panel
+from replication.measure.token_activations import TokenActivations
 from replication.study.schema import Study
 
 Columns = dict[str, NDArray[Any]]
@@ -34,6 +35,10 @@ class Unsteered:
     panel: Panel
     health: dict[str, Health]
     """By role: steered and downstream."""
+    token_activations: TokenActivations
+    """Of the steered SAE, at every position. They cost nothing until they are read."""
+    is_fresh: bool
+    """Whether these are screening's contexts, on all of which each feature is steered."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class FeatureGroup:
     vectors: Tensor
     """The steering vectors: the directions times alpha."""
     contexts: Ids
-    """Its most active, its least active, and then its random ones."""
+    """Its most active, its least active, and then its random ones; or all the fresh ones."""
     stage: str
     """What the progress bar calls the group."""
     columns: Columns = field(default_factory=dict)
@@ -77,6 +82,11 @@ class FeatureGroup:
                     columns[name] = np.empty((len(self.features), *values.shape[1:]), values.dtype)
                 columns[name][rows] = values
         return columns
+
+
+def joined(parts: Sequence[Columns]) -> Columns:
+    """The rows of each part in turn."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def on_host(columns: Mapping[str, NDArray[Any] | Tensor]) -> Columns:

@@ -25,6 +25,7 @@ from replication.measure.health import check_fit
 from replication.measure.inputs.load import Inputs
 from replication.measure.inputs.sae import Dictionary
 from replication.measure.panel import floats_per_context, panel_of
+from replication.measure.token_activations import TokenActivations
 from replication.progress import Stopwatch
 from replication.study.schema import Study
 
@@ -46,13 +47,14 @@ class Pipeline:
     stopwatch: Stopwatch
 
     @contextmanager
-    def read(
-        self, tokens: Tensor, study: Study, panel: Tensor | None = None
-    ) -> Iterator[Unsteered]:
-        """Run the clean pass and encode it. `panel` overrides the choice of panel."""
+    def read(self, tokens: Tensor, study: Study, is_fresh: bool = False) -> Iterator[Unsteered]:
+        """Run the clean pass, encode it, and choose the panel. Fresh contexts are screening's."""
         inputs, model = self.inputs, self.inputs.model
         budget = Budget.of(model.device, model.d_model)
-        spare = floats_per_context(inputs.downstream, study.panel)
+        size, by = study.panel, "frequency"
+        if is_fresh:
+            size, by = study.screening.panel or size, study.screening.panel_by
+        spare = floats_per_context(inputs.downstream, size)
         clean = CleanPass(
             self.backend, tokens, inputs.centred, budget, spare, self.cache, self.scratch
         )
@@ -62,13 +64,12 @@ class Pipeline:
             with self.stopwatch("encoding"):
                 steered, steered_health = _encoded(inputs.steered, clean.steered, budget)
                 watched, watched_health = _encoded(inputs.downstream, clean.downstream, budget)
-                if panel is None:
-                    most_frequent = selection.most_frequent(watched.frequency, study.panel)
-                    panel = torch.from_numpy(most_frequent).to(model.device)
+                scores = watched.frequency if by == "frequency" else watched.values.sum(axis=0)
+                ids = torch.from_numpy(selection.most_frequent(scores, size)).to(model.device)
+            panel = panel_of(inputs.downstream, ids, budget)
             health = {"steered": steered_health, "downstream": watched_health}
-            yield Unsteered(
-                clean, steered, watched, panel_of(inputs.downstream, panel, budget), health
-            )
+            everywhere = TokenActivations(clean, inputs.steered, tokens, self.scratch / "firings")
+            yield Unsteered(clean, steered, watched, panel, health, everywhere, is_fresh)
 
     def measure(
         self,
@@ -78,7 +79,7 @@ class Pipeline:
         alphas: NDArray[np.float64],
         stage: str,
     ) -> Columns:
-        """The columns of every family that is measured group by group, for one group."""
+        """One group's columns. Families of the whole table are measured on fresh contexts alone."""
         with self.stopwatch("choosing contexts"):
             chosen = _chosen_contexts(unsteered, study, features)
         directions = selection.choose_directions(self.inputs.steered.W_dec, features, study)
@@ -87,7 +88,7 @@ class Pipeline:
             study, self.inputs, unsteered, features, directions, vectors, chosen["contexts"], stage
         )
         for name, family in study.families.items():
-            if not family.whole_table:
+            if family.whole_table == unsteered.is_fresh:
                 with self.stopwatch(family.stage):
                     work = partial(family_module(name).measure, group)
                     group.columns.update(group.budget.retrying(work))
@@ -103,6 +104,8 @@ def _encoded(
 
 
 def _chosen_contexts(unsteered: Unsteered, study: Study, features: Ids) -> Columns:
+    if unsteered.is_fresh:
+        return {"contexts": np.tile(np.arange(len(unsteered.clean.steered)), (len(features), 1))}
     contexts = np.empty((len(features), 3 * study.group_size), dtype=np.int64)
     top_activations = np.empty((len(features), TOP_CONTEXTS), dtype=np.float32)
     for rows in unsteered.clean.budget.slices(len(features), len(unsteered.clean.steered)):

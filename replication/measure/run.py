@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from replication.cache import Cache
 from replication.errors import ReplicationError
@@ -23,7 +24,7 @@ from replication.measure.backends.choice import choose_backend
 from replication.measure.backends.interface import Backend
 from replication.measure.device import slices
 from replication.measure.digest import digest
-from replication.measure.group import Columns, Ids, Unsteered
+from replication.measure.group import Columns, Ids, Unsteered, joined
 from replication.measure.inputs.load import Inputs, load_inputs
 from replication.measure.pipeline import TOP_CONTEXTS, Pipeline, family_module
 from replication.progress import Stopwatch, say
@@ -109,9 +110,17 @@ class Run:
         reading = self.pipeline.read(self.inputs.tokens, self.resolved.study)
         return self.clean_passes.enter_context(reading)
 
-    def measure(self, unsteered: Unsteered, study: Study, features: Ids, name: str) -> Columns:
+    def measure(
+        self,
+        unsteered: Unsteered,
+        study: Study,
+        features: Ids,
+        name: str,
+        alphas: NDArray[np.float64] | None = None,
+    ) -> Columns:
         """Measure group after group, keeping each on disk and skipping those that are there."""
-        alphas = selection.choose_alphas(unsteered.activations, features, study)
+        if alphas is None:
+            alphas = selection.choose_alphas(unsteered.activations, features, study)
         parts = []
         for rows in slices(len(features), unsteered.clean.budget.features):
             key = digest([identity.versions(), study.model_dump(), features[rows].tolist()])
@@ -124,28 +133,30 @@ class Run:
                 with replacing(path) as file:
                     np.savez(file, **part)  # type: ignore[arg-type]
             parts.append(part)
-        return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+        return joined(parts)
 
     def finish(self) -> None:
         study = self.resolved.study
         features = selection.choose_features(self.unsteered.activations.frequency, study)
         columns = self.measure(self.unsteered, study, features, "features")
+        fresh_selection: Columns = {}
 
-        def measure_fresh(picked: Ids) -> pd.DataFrame:
-            # The coefficient and the panel stay those of the table.
-            same = study
-            if study.alpha == "global-p95":
-                same = self.resolved.varied(alpha=shared_alpha(columns)).study
-            tokens, panel = self.inputs.fresh_tokens, self.unsteered.panel.ids
-            with self.pipeline.read(tokens, same, panel) as fresh:
-                return table_of(self.measure(fresh, same, picked, "screened"))
+        def measure_fresh(rows: Ids) -> pd.DataFrame:
+            with self.pipeline.read(self.inputs.fresh_tokens, study, is_fresh=True) as fresh:
+                fresh_selection["fresh_panel"] = fresh.panel.ids.cpu().numpy()
+                # Each feature keeps the coefficient that it has in the table.
+                found = self.measure(
+                    fresh, study, features[rows], "screened", columns["alpha"][rows]
+                )
+            del found["contexts"]
+            return pd.DataFrame(found)
 
         for name, family in study.families.items():
             if family.whole_table:
                 columns |= family_module(name).measure_table(
                     table_of(columns), study, measure_fresh
                 )
-        self._write_data(columns)
+        self._write_data(columns, fresh_selection)
         self._write_manifest(columns)
 
     def add_tables(self, tables: dict[str, pd.DataFrame]) -> None:
@@ -154,7 +165,7 @@ class Run:
             _write_table(self.folder.path / name, table)
         self.folder.save(self.manifest, *tables)
 
-    def _write_data(self, columns: Columns) -> None:
+    def _write_data(self, columns: Columns, fresh_selection: Columns) -> None:
         inputs, path = self.inputs, self.folder.path
         _write_table(path / store.FEATURES, table_of(columns))
         chosen = {
@@ -165,7 +176,7 @@ class Run:
         }
         if len(inputs.fresh_tokens):
             chosen["fresh_tokens"] = inputs.fresh_tokens.numpy()
-        _write_arrays(path / store.SELECTION, chosen)
+        _write_arrays(path / store.SELECTION, chosen | fresh_selection)
         details = {name: values for name, values in columns.items() if values.ndim > 1}
         del details["contexts"]
         _write_arrays(path / store.DETAILS, details)

@@ -33,6 +33,10 @@ def choose_features(frequency: NDArray[np.float64], study: Study) -> Ids:
         )
     if study.sampling == "random":
         return np.sort(np.random.default_rng(study.seed).choice(eligible, wanted, replace=False))
+    if study.sampling == "binned":
+        generator = np.random.default_rng(study.seed)
+        bins = np.array_split(eligible[np.argsort(frequency[eligible], kind="stable")], wanted)
+        return np.sort([generator.choice(one) for one in bins])
     by_frequency = eligible[most_frequent(frequency[eligible], len(eligible))]
     return np.sort(by_frequency[np.linspace(0, len(eligible) - 1, wanted).astype(int)])
 

@@ -115,7 +115,8 @@ def clause(test: Criterion, result: Result) -> str:
         return f"{share} of the raw correlation of {result.raw:.3f} remains{doubt}"
     if test.name == "p_below":
         verb = "is" if test.passed else "is not"
-        return f"{found.value:.3f} {verb} above 0 at a two-sided p under {holds.p_below:g}"
+        side = "below" if holds.sign == "negative" else "above"
+        return f"{found.value:.3f} {verb} {side} 0 at a two-sided p under {holds.p_below:g}"
     return f"the interval {wording.cells(result).interval} {_against_limit(test)}"
 
 

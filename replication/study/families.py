@@ -28,9 +28,11 @@ FAMILIES = {
     "geometry": Family(),
     "activation": Family(),
     "coactivation": Family(),
+    "tokens": Family(stage="all positions"),
     "logit": Family(reads_logits=True),
     "labels": Family(reads_logits=True, stage="labels"),
-    "screening": Family(needs=("geometry", "labels"), whole_table=True),
+    "downstream": Family(needs=("labels",), stage="labels"),
+    "screening": Family(needs=("labels",), whole_table=True, stage="screening"),
 }
 OPTIONAL = tuple(name for name, family in FAMILIES.items() if not family.always)
 

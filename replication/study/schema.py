@@ -16,8 +16,9 @@ from replication.documents import (
     Text,
     expecting,
 )
-from replication.study.corpus import CORPUS_HELP, Corpus
+from replication.study.corpus import CORPUS_HELP
 from replication.study.families import OPTIONAL, Family, families_for
+from replication.study.screening import SELECTORS, Screening, StudyCorpus
 
 NEIGHBOURS = 20
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
@@ -68,8 +69,10 @@ class Study(Document):
     """Whether a context opens with the BOS token. By default the SAEs say."""
     process_unembedding: bool = True
     """Fold the last norm into the unembedding and centre it, as TransformerLens does."""
+    shared_threshold: bool = False
+    """Give all features of a Llama Scope release one threshold, as sae_lens 6.50 did."""
 
-    corpus: Annotated[Corpus, Flag("FILE", CORPUS_HELP)]
+    corpus: Annotated[StudyCorpus, Flag("FILE", CORPUS_HELP)]
     cut: Annotated[Cut, Flag("HOW")] = "unpadded"
     """How texts become contexts: unpadded, padded or packed."""
     contexts: Annotated[int, Field(ge=3, le=1_000_000), NUMERIC, Flag("N")] = 2048
@@ -83,8 +86,8 @@ class Study(Document):
         Flag("N|all", "How many eligible features to steer."),
     ] = 300
     """How many eligible features to steer, or which."""
-    sampling: Literal["random", "even"] = "random"
-    """A seeded draw of the eligible features, or even steps through them by frequency."""
+    sampling: Literal["random", "even", "binned"] = "random"
+    """A seeded draw, even steps by frequency, or a seeded draw from each bin of frequency."""
     eligible: tuple[Share, Share] = (0.002, 0.5)
     """The lowest and highest frequency of an eligible feature."""
     group_size: Annotated[int, Field(ge=2), NUMERIC] = 16
@@ -117,7 +120,8 @@ class Study(Document):
     ] = []
     """Families of columns beyond the headline ones."""
     fresh_contexts: Count = 512
-    """How many further contexts screening draws on."""
+    """On how many further contexts screening steers each feature that it picks."""
+    screening: Screening = Screening()
 
     known: Known = Known()
 
@@ -135,6 +139,8 @@ class Study(Document):
     @property
     def families(self) -> dict[str, Family]:
         """Every family of columns that a run of this study measures."""
+        if "screening" in self.measure:
+            return families_for([*self.measure, *SELECTORS[self.screening.selector].families])
         return families_for(self.measure)
 
     @property

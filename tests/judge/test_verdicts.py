@@ -202,6 +202,8 @@ def test_screening_must_be_significant_in_the_right_direction(shift, outcome, ju
     table = {"screen": groups, "fresh": np.where(groups, shift * groups + noise, np.nan)}
     claim = {"statistic": {"groups": "screen", "y": "fresh"}, "holds": {"p_below": 0.05}}
     assert judged(table, **claim).outcome == outcome
+    claim["holds"]["sign"] = "negative"
+    assert judged(table | {"fresh": -table["fresh"]}, **claim).outcome == outcome
 
 
 def test_check_is_a_gate(cli, tmp_path):

@@ -42,7 +42,9 @@ def test_every_count_and_label_is_the_oracles(model, sae, hooks, processed, tmp_
     if model == "gemma2" and version("transformer_lens") < "4":
         pytest.skip("this TransformerLens does not compute what Gemma-2 does")
     study = save_study(tmp_path, model, sae, hooks, process_unembedding=processed, features=5)
-    table, _ = measured(study, out=tmp_path / "run", alpha=1.5, measure=["labels", "logit"])
+    asked = ["activation", "labels", "downstream", "logit"]
+    table, _ = measured(study, out=tmp_path / "run", alpha=1.5, measure=asked)
+    assert {"pairwise_cosine", "effect_cv", "downstream_effective_count"} < set(table)
     oracle = oracle_of(tmp_path / "model", tmp_path / "steered", tmp_path / "downstream", processed)
     assert_rows_match(oracle, table, tmp_path / "run", alpha=1.5)
 
@@ -60,7 +62,11 @@ def test_every_count_and_label_is_the_oracles(model, sae, hooks, processed, tmp_
         "logit_l2": sizes.norm(dim=1),
         "logit_max": sizes.amax(1),
         "logit_entropy": -(shares * shares.log()).sum(1),
-        "logit_top10_mass": shares.sort(1).values[:, -10:].sum(1),
+        "logit_effective_vocab": 1 / (shares.double() ** shares).prod(1),
+        **{f"logit_top{k}_mass": shares.sort(1).values[:, -k:].sum(1) for k in (10, 50, 100, 500)},
+        "act_context_mean": own.T.gather(1, torch.tensor(chosen["contexts"])).mean(1),
+        "act_p95": own.quantile(0.95, dim=0),
+        "act_binary_entropy": torch.distributions.Bernoulli((own > 1e-6).float().mean(0)).entropy(),
     }.items():
         assert table[name].tolist() == pytest.approx(expected.tolist(), rel=1e-3), name
 

@@ -49,7 +49,8 @@ def test_the_largest_of_long_rows_are_those_of_topk(transposed):
     assert found.sort(descending=True).values.equal(values.topk(12).values)
 
 
-def test_activation_and_coactivation_follow_their_definitions():
+def test_activation_and_coactivation_follow_their_definitions(monkeypatch):
+    monkeypatch.setattr(coactivation, "TOP_PARTNERS", 1)
     values = np.array([[2, 1, 1, 0], [6, 3, 0, 0], [0, 5, 0, 0], [0, 0, 0, 0]], np.float32)
     activations, features = FeatureActivations(sparse.csc_array(values)), np.array([0, 2, 3])
     found = activation.describe(activations.of(features))
@@ -59,10 +60,12 @@ def test_activation_and_coactivation_follow_their_definitions():
         {
             "act_std": 6**0.5,
             "act_max": 6,
+            "act_p95": 2 + 0.85 * 4,
             "act_kurtosis": stats.kurtosis([2, 6, 0, 0]),
             "act_entropy": stats.entropy([2, 6]),
             "coactive_mean": 1.5,
             "coactive_entropy": stats.entropy([2, 1]),
+            "coactive_top20_mass": 2 / 3,
         }
     )
     assert found["coactive_mean"][1] == 2

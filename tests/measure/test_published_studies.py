@@ -2,30 +2,44 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub.constants
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from huggingface_hub.errors import GatedRepoError
 
 import replication
 from replication import bundled
+from replication.make.worlds import word_tokenizer
 from replication.measure.inputs import model_files
 from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
-from tests import stand_ins
-from tests.builders import hub_snapshot
+from tests import stand_ins, test_claims
+from tests.builders import VOCABULARY, hub_snapshot
 from tests.measure.test_oracle import oracle_of
-from tests.oracle import assert_rows_match
+from tests.oracle import assert_fresh_rows_match, assert_rows_match
 from tests.tables import verdicts
 
 RELEASE = "jbloom/GPT2-Small-SAEs-Reformatted"
 HOOKS = ("blocks.8.hook_resid_pre", "blocks.10.hook_resid_pre")
+RIDGE = {
+    "predictors-beat-frequency",
+    "predictors-beat-magnitude",
+    "predictors-survive-residualising",
+}
+SCREENING = {
+    "screening-picks-cleaner-features",
+    "screening-raises-stability",
+    "screening-lowers-collateral",
+}
 
 
 def use_hub_cache(patch, folder):
@@ -46,17 +60,22 @@ def hub(gpt2_stand_ins, monkeypatch):
     return gpt2_stand_ins
 
 
-@pytest.fixture
-def own_known_values(hub, tmp_path, monkeypatch):
-    """The built-in studies, with the stand-ins' crowding in place of the published values."""
-    source = resolve_study("gpt2-small").study.steered
-    rows = torch.nn.functional.normalize(load_dictionary(source, "", torch.device("cpu")).W_dec)
-    studies = shutil.copytree(bundled.STUDIES, tmp_path / "studies")
-    for feature, published in ((49, "0.460620"), (126, "0.433990")):
+def use_own_known_values(study, folder, patch):
+    """The built-in studies, with the stand-ins' crowding in place of this one's known values."""
+    settings = resolve_study(study).study
+    decoder = load_dictionary(settings.steered, "", torch.device("cpu")).W_dec
+    rows = torch.nn.functional.normalize(decoder)
+    studies = shutil.copytree(bundled.STUDIES, folder / "studies")
+    for feature, published in settings.known.crowding.items():
         own = (rows @ rows[feature]).abs().sort().values[-21:-1].mean()
         for file in studies.iterdir():
-            file.write_text(file.read_text().replace(published, f"{own:.6f}"))
-    monkeypatch.setattr(bundled, "STUDIES", studies)
+            file.write_text(file.read_text().replace(f"{published:.6f}", f"{own:.6f}"))
+    patch.setattr(bundled, "STUDIES", studies)
+
+
+@pytest.fixture
+def own_known_values(hub, tmp_path, monkeypatch):
+    use_own_known_values("gpt2-small", tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("study", ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"])
@@ -132,28 +151,91 @@ def test_a_gated_model_says_what_to_do(monkeypatch):
 
 
 @pytest.mark.slow
+def test_pytest_gpu_judges_the_papers_general_claims_on_the_validation_split(
+    own_known_values, hub, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assessment = test_claims.kept_run.__wrapped__("gpt2-small")
+    tested = {case.values[1] for case in test_claims.cases("gpt2-small")}
+    assert tested == {result.id for result in assessment.results if result.outcome}
+    assert tested >= RIDGE | SCREENING | {"screening-beats-random-choice"}
+
+    [file] = hub.glob("datasets--*/snapshots/*/*/validation-*")
+    texts = [text.strip() for text in pd.read_parquet(file)["text"]]
+    random.Random(123).shuffle(texts)
+    tokenizer = word_tokenizer(VOCABULARY)
+    stream = [
+        id_ for text in texts for id_ in [*tokenizer.encode(text, add_special_tokens=False), 0]
+    ]
+    pool = np.reshape(stream[: 1024 * 47], (1024, 47))
+    fresh = np.load(assessment.evidence.path / "selection.npz")["fresh_tokens"]
+    assert not fresh[:, 0].any()
+    assert (fresh[:, 1:] == pool[np.random.default_rng(123).choice(1024, 512, replace=False)]).all()
+
+
+def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
+    with pytest.raises(replication.ReplicationError, match=r"'validation' .* needs 5000; lower"):
+        replication.run("gpt2-small", measure="screening", fresh_contexts=5000, contexts=48)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("study", "save", "smaller", "centred", "opens_with_bos"),
+    ("study", "save", "smaller", "of_the_paper"),
     [
-        ("pythia-70m", stand_ins.save_pythia, {}, True, True),
-        ("gemma-2-2b", stand_ins.save_gemma, {"contexts": 64, "fresh_contexts": 48}, False, True),
-        ("llama-3.1-8b", stand_ins.save_llama, {"contexts": 512}, False, False),
+        (
+            "pythia-70m",
+            stand_ins.save_pythia,
+            {"contexts": 512},
+            RIDGE | SCREENING - {"screening-lowers-collateral"},
+        ),
+        (
+            "gemma-2-2b",
+            stand_ins.save_gemma,
+            {"contexts": 64, "fresh_contexts": 48},
+            RIDGE - {"predictors-survive-residualising"} | {"screening-picks-cleaner-features"},
+        ),
+        (
+            "llama-3.1-8b",
+            stand_ins.save_llama,
+            {"contexts": 512},
+            {f"llama-{name}" for name in RIDGE} | SCREENING - {"screening-raises-stability"},
+        ),
+        (
+            "llama-3.1-8b-128k",
+            partial(stand_ins.save_llama, study="llama-3.1-8b-128k"),
+            {"contexts": 256, "fresh_contexts": 48},
+            {f"llama-{name}" for name in RIDGE if "beat" in name}
+            | {"screening-picks-cleaner-features"},
+        ),
     ],
+    ids=["pythia", "gemma", "llama", "llama-128k"],
 )
 def test_the_other_studies_load_their_releases_and_judge_all_their_claims(
-    study, save, smaller, centred, opens_with_bos, tmp_path, monkeypatch
+    study, save, smaller, of_the_paper, tmp_path, monkeypatch
 ):
     use_hub_cache(monkeypatch, tmp_path)
     save(tmp_path)
-    table = replication.measure_features(study, out=tmp_path / "run", features=100, **smaller)
-    assessment, settings = replication.check(tmp_path / "run"), resolve_study(study).study
-    assert assessment.evidence.manifest.study["centred"] is centred
-    assert (np.load(tmp_path / "run/selection.npz")["tokens"][0, 0] == 0) == opens_with_bos
-    assert len(assessment.results) == (12 if study == "pythia-70m" else 11)
-    assert "not run" not in verdicts(assessment).values()
+    if "128k" not in study:
+        with pytest.raises(replication.ReplicationError, match="not hold the published weights"):
+            replication.run(study, out=tmp_path / "run")
+    use_own_known_values(study, tmp_path, monkeypatch)
+    assessment = replication.run(study, out=tmp_path / "run", features=100, **smaller)
+    table, settings = pd.read_csv(tmp_path / "run/features.csv"), resolve_study(study).study
+    chosen, is_llama = np.load(tmp_path / "run/selection.npz"), study.startswith("llama")
+    assert assessment.evidence.manifest.study["centred"] is (study == "pythia-70m")
+    assert chosen["tokens"][:, 0].all() if is_llama else not chosen["tokens"][:, 0].any()
+    assert not chosen["fresh_tokens"][:, 0].any()
+    judged = {result.id for result in assessment.results if result.outcome}
+    assert judged == {case.values[1] for case in test_claims.cases(study)}
+    assert {id_ for id_ in judged if "predictors" in id_ or "screening" in id_} == of_the_paper
+
     folder = hub_snapshot(tmp_path, settings.model)
     oracle = oracle_of(folder, settings.steered, settings.downstream, settings.process_unembedding)
+    if is_llama:
+        for sae in (oracle.steered, oracle.downstream):
+            sae.threshold.fill_(torch.tensor(stand_ins.LLAMA_THRESHOLD).bfloat16().item())
     assert_rows_match(oracle, table[:3], tmp_path / "run", rounding=2e-3)
+    assert_fresh_rows_match(oracle, table.dropna()[:2], tmp_path / "run", rounding=2e-3)
 
 
 @pytest.mark.slow

@@ -4,13 +4,19 @@ import pytest
 from scipy.stats import zscore
 from sklearn.linear_model import Ridge
 
+from replication.errors import ReplicationError
 from replication.measure.columns import screening
 from replication.study.load import resolve_study
+from replication.study.screening import GEOMETRY, SELECTORS, Screening
+from tests.measure.test_oracle import oracle_of
+from tests.oracle import assert_fresh_rows_match
+
+COLUMNS = sorted({name for selector in SELECTORS.values() for name in selector.columns})
 
 
 def labelled_table(n=300):
     generator = np.random.default_rng(0)
-    table = pd.DataFrame(generator.normal(size=(n, 5)), columns=screening.GEOMETRY)
+    table = pd.DataFrame(generator.normal(size=(n, len(COLUMNS))), columns=COLUMNS)
     labels = generator.uniform(1, 2, size=(2, n))
     return table.assign(
         feature=3 * np.arange(n),
@@ -20,47 +26,104 @@ def labelled_table(n=300):
     )
 
 
-def cleanliness(table):
-    return zscore(table["stability_abs"]) - zscore(
-        np.log(1 + table["collateral"]) / table["effect"]
-    )
+def cleanliness(table, log_of="count"):
+    count, effect = table["collateral"], table["effect"]
+    mess = np.log(1 + count) / effect if log_of == "count" else np.log(1 + count / effect)
+    return zscore(table["stability_abs"]) - zscore(mess)
 
 
-def test_cleanliness_is_stability_less_collateral_for_the_effect():
+def test_a_constant_part_of_cleanliness_counts_for_nothing():
     table = labelled_table()
-    assert screening.cleanliness(table) == pytest.approx(cleanliness(table))
-    steady = screening.cleanliness(table.assign(stability_abs=1))
+    steady = screening.cleanliness(table.assign(stability_abs=1), Screening())
     assert steady == pytest.approx(cleanliness(table) - zscore(table["stability_abs"]))
 
 
-def test_screening_takes_the_outer_thirds_of_the_trimmed_held_out_features():
-    table = labelled_table()
+@pytest.mark.parametrize(
+    ("study", "predictors", "training", "trimmed", "size", "log_of"),
+    [
+        ("gpt2-small", 5, 180, 12, 32, "count"),
+        ("pythia-70m", 20, 180, 6, 30, "count"),
+        ("gemma-2-2b", 20, 180, 6, 25, "count"),
+        ("llama-3.1-8b", 18, 210, 5, 25, "ratio"),
+    ],
+)
+def test_each_model_takes_both_ends_and_a_control_from_its_trimmed_held_out_features(
+    study, predictors, training, trimmed, size, log_of
+):
+    table, protocol = labelled_table(), resolve_study(study).study.screening
+    columns = SELECTORS[protocol.selector].columns
+    assert len(columns) == predictors
+    assert set(GEOMETRY) <= set(columns)
     shuffled = table.iloc[np.random.default_rng(4).permutation(300)]
-    known, held_out = shuffled[:180], shuffled[180:].copy()
-    geometry = known[screening.GEOMETRY]
-    for name, target in (("clean", cleanliness(known)), ("size", known["effect"])):
-        scaled = (held_out[screening.GEOMETRY] - geometry.mean()) / geometry.std(ddof=0)
-        held_out[name] = Ridge().fit(zscore(geometry), target).predict(scaled.to_numpy())
-    ranked = held_out.sort_values("size")[12:-12].sort_values("clean").index
-    groups = screening.choose_groups(table, seed=4)
-    assert set(np.flatnonzero(groups == -1)) == set(ranked[:32])
-    assert set(np.flatnonzero(groups == 1)) == set(ranked[-32:])
+    known, held_out = shuffled[:training], shuffled[training:].copy()
+    seen = known[columns].to_numpy()
+    scaled = (held_out[columns].to_numpy() - seen.mean(0)) / seen.std(0)
+    for name, target in (("clean", cleanliness(known, log_of)), ("size", known["effect"])):
+        held_out[name] = Ridge().fit(zscore(seen), target).predict(scaled)
+    ranked = held_out.sort_values("size")[trimmed:-trimmed].sort_values("clean").index
+    cleanest, messiest, control = map(set, screening.choose_groups(table, protocol, seed=4))
+    assert (messiest, cleanest) == (set(ranked[:size]), set(ranked[-size:]))
+    assert len(control) == size
+    assert control <= set(ranked[size:-size])
 
 
 def test_screening_reads_no_label_of_a_feature_that_it_picks():
     table = labelled_table()
-    groups = screening.choose_groups(table, seed=0)
-    table.loc[groups != 0, ["collateral", "effect", "stability_abs"]] = 1e6
-    assert screening.choose_groups(table, seed=0).tolist() == groups.tolist()
+    picked = np.concatenate(screening.choose_groups(table, Screening(), seed=0))
+    table.loc[picked, ["collateral", "effect", "stability_abs"]] = 1e6
+    again = np.concatenate(screening.choose_groups(table, Screening(), seed=0))
+    assert again.tolist() == picked.tolist()
 
 
-@pytest.mark.parametrize(("n", "picked"), [(14, 0), (15, 2), (300, 64)])
-def test_only_picked_features_are_measured_again(n, picked):
+@pytest.mark.parametrize(("n", "size"), [(14, 0), (15, 1), (300, 32)])
+def test_only_picked_features_are_measured_again(n, size):
     table = labelled_table(n)
-    fresh = table.set_index("feature").assign(stability_abs=np.arange(n))
-    found = screening.measure_table(table, resolve_study().study, lambda ids: fresh.loc[ids])
-    is_picked = found["screen"] != 0
-    assert is_picked.sum() == picked
+    fresh = pd.DataFrame(np.random.default_rng(1).random((n, 11)), columns=screening.METRICS)
+    found = screening.measure_table(table, resolve_study().study, lambda rows: fresh.loc[rows])
+    marks = list(zip(found["screen"].tolist(), found["screen_vs_random"].tolist(), strict=True))
+    assert [marks.count(group) for group in ((1, 1), (-1, 0), (0, -1))] == [size] * 3
+    is_picked = np.array([mark != (0, 0) for mark in marks])
+    assert is_picked.sum() == 3 * size
+    np.testing.assert_array_equal(found["fresh_kl"], fresh["kl"].where(is_picked))
     assert np.isnan(found["fresh_cleanliness"]).tolist() == (~is_picked).tolist()
-    if picked:
+    if size:
         assert found["fresh_cleanliness"][is_picked] == pytest.approx(cleanliness(fresh[is_picked]))
+
+
+@pytest.mark.parametrize(
+    ("selector", "panel_by"),
+    [
+        ("all-positions", "frequency"),
+        pytest.param("final-token", "activation", marks=pytest.mark.slow),
+    ],
+)
+def test_picked_features_are_steered_on_all_fresh_contexts_against_a_new_panel(
+    selector, panel_by, tiny_study, measure
+):
+    protocol = {"selector": selector, "panel": 30, "panel_by": panel_by}
+    options = {"features": 20, "contexts": 140, "fresh_contexts": 50, "alpha": "feature-p95"}
+    table = measure(tiny_study, measure="screening", screening=protocol, **options)
+    oracle = oracle_of(*(tiny_study.parent / name for name in ("model", "steered", "downstream")))
+    chosen = np.load(table.attrs["folder"] / "selection.npz")
+    assert chosen["fresh_tokens"].shape == (50, 10)
+    watched = oracle.forward(chosen["fresh_tokens"])[1]
+    scores = (watched > 1e-6 if panel_by == "frequency" else watched).sum(0).tolist()
+    assert chosen["fresh_panel"].tolist() == sorted(range(96), key=lambda id_: -scores[id_])[:30]
+    assert_fresh_rows_match(oracle, table.dropna(), table.attrs["folder"])
+
+
+@pytest.mark.parametrize(
+    ("corpus", "cause"),
+    [
+        ({"file": "texts.txt", "fresh": {}}, "fresh goes with dataset"),
+        ({"dataset": "lab/texts", "fresh": {"split": "train"}}, "another split"),
+    ],
+)
+def test_fresh_text_must_be_another_split(corpus, cause):
+    with pytest.raises(ReplicationError, match=cause):
+        resolve_study("gpt2-small", corpus=corpus)
+
+
+def test_a_users_corpus_replaces_the_fresh_text_too():
+    assert resolve_study("gpt2-small").study.corpus.fresh_corpus.split == "validation"
+    assert resolve_study("gpt2-small", corpus="mine.txt").study.corpus.fresh_corpus is None

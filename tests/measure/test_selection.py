@@ -28,6 +28,14 @@ def test_an_even_sample_steps_down_the_frequencies_with_ties_by_id():
     assert chosen.tolist() == [1, 2, 4]
 
 
+def test_a_binned_sample_draws_one_feature_from_each_bin_of_frequency():
+    samples = {
+        tuple(selection.choose_features(FREQUENCY, study(features=3, sampling="binned", seed=seed)))
+        for seed in range(12)
+    }
+    assert samples == {tuple(sorted([rare, middle, 2])) for rare in (1, 4) for middle in (5, 6)}
+
+
 def test_contexts_are_the_most_active_the_least_active_and_distinct_others():
     chosen = selection.choose_contexts(np.arange(100.0)[None], np.array([3]), study())[0]
     assert chosen[:16].tolist() == list(range(99, 83, -1))

@@ -19,7 +19,9 @@ def test_a_built_in_study_is_in_its_own_setting(name):
     expected = {"synthetic": "synthetic", "gpt2-mini": "another dictionary"}
     kind = expected.get(name, expected.get(name.split("-")[0], "published setting"))
     assert (resolved.name, resolved.changed, resolved.study.evidence) == (name, (), kind)
-    assert bool(resolved.study.known.crowding) == name.startswith("gpt2-small")
+    assert bool(resolved.study.known.crowding) == (
+        kind == "published setting" and "128k" not in name
+    )
 
 
 @pytest.mark.parametrize(

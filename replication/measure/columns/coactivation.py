@@ -6,6 +6,8 @@ from replication.measure.activations import FeatureActivations
 from replication.measure.columns.activation import entropy
 from replication.measure.group import Columns, FeatureGroup, Ids
 
+TOP_PARTNERS = 20
+
 
 def measure(group: FeatureGroup) -> Columns:
     activations = group.unsteered.activations
@@ -14,10 +16,15 @@ def measure(group: FeatureGroup) -> Columns:
 
 
 def describe(activations: FeatureActivations, features: Ids) -> Columns:
-    """How many others fire in a mean context of the feature's, and the entropy of which."""
+    """How many others fire in a mean context of its own; of which, the entropy and top 20."""
     fires = activations.fires
     together = (fires[:, features].T @ fires).toarray().astype(np.float64)
     own = (np.arange(len(features)), features)
     firings = together[own].clip(1)
     together[own] = 0
-    return {"coactive_mean": together.sum(1) / firings, "coactive_entropy": entropy(together)}
+    total, top = together.sum(1), min(TOP_PARTNERS, together.shape[1])
+    return {
+        "coactive_mean": total / firings,
+        "coactive_entropy": entropy(together),
+        "coactive_top20_mass": np.partition(together, -top)[:, -top:].sum(1) / total.clip(1),
+    }

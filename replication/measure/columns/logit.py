@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 from replication.measure.group import Columns, FeatureGroup
 from replication.measure.unembedding import Unembedding
 
-TOP_TOKENS = 10
+TOP_TOKENS = (10, 50, 100, 500)
 
 
 def measure(group: FeatureGroup) -> Columns:
@@ -17,12 +17,15 @@ def measure(group: FeatureGroup) -> Columns:
 
 
 def describe(logits: Tensor) -> dict[str, Tensor]:
-    """The L2 norm and largest size; of each token's share of the sizes, the entropy and top ten."""
+    """The L2 norm and largest size; of each token's share of the sizes, the entropy and top k."""
     sizes = logits.abs_()
     shares = normalize(sizes, p=1, dim=1)
+    entropy = torch.special.entr(shares).sum(1)
+    largest = shares.topk(min(max(TOP_TOKENS), shares.shape[1])).values
     return {
         "logit_l2": sizes.norm(dim=1),
         "logit_max": sizes.amax(1),
-        "logit_entropy": torch.special.entr(shares).sum(1),
-        "logit_top10_mass": shares.topk(min(TOP_TOKENS, shares.shape[1])).values.sum(1),
+        "logit_entropy": entropy,
+        "logit_effective_vocab": entropy.exp(),
+        **{f"logit_top{count}_mass": largest[:, :count].sum(1) for count in TOP_TOKENS},
     }

@@ -58,6 +58,19 @@ def take_contexts(
     )
 
 
+def take_fresh_contexts(
+    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int
+) -> torch.Tensor:
+    """The first `count` contexts of a split that is kept for screening."""
+    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count))
+    if len(contexts) < count:
+        raise ReplicationError(
+            f"corpus.fresh: split '{corpus.split}' of {corpus.name} gives {len(contexts)} {cut} "
+            f"contexts and screening needs {count}; lower fresh_contexts or screening.drawn_from"
+        )
+    return torch.tensor(contexts)
+
+
 def _options_that_would_do(
     corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, needed: int
 ) -> list[str]:

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from replication.errors import ReplicationError
 from replication.measure.digest import digest
 from replication.measure.health import check_known_values
-from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.contexts import take_contexts, take_fresh_contexts
 from replication.measure.inputs.corpus import read_texts
 from replication.measure.inputs.model import Model
 from replication.measure.inputs.model_files import ModelSource, official_name
 from replication.measure.inputs.sae import Dictionary, load_dictionary
-from replication.measure.inputs.sae_files import recorded_revision
+from replication.measure.inputs.sae_files import recorded_revision, share_threshold
 from replication.measure.inputs.sites import check_sites
 from replication.study.schema import Study
 
@@ -36,7 +37,7 @@ class Inputs:
     """The model of the SAEs, if the study carries them over to another."""
     tokens: Tensor
     fresh_tokens: Tensor
-    """The contexts that follow `tokens` in the corpus, if the study screens."""
+    """Other contexts than `tokens`, if the study screens."""
 
     @property
     def end_of_text(self) -> int:
@@ -78,10 +79,7 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
 
     tokenizer = given["tokenizer"] if "tokenizer" in given else source.load_tokenizer()
     bos = _opens_with_bos(study, steered, downstream)
-    fresh = study.fresh_contexts if study.needs_fresh_contexts else 0
-    tokens = take_contexts(
-        study.corpus, tokenizer, study.cut, study.context_tokens, bos, study.contexts, fresh
-    )
+    tokens = _contexts(study, tokenizer, bos)
     model = source.load(device, None if study.reads_logits else downstream.site.block + 1)
     _check_width(saes, source, model.d_model)
     if tokens.max() >= model.d_vocab:
@@ -90,6 +88,23 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
     centred = model.can_centre and _is_centred(study, saes)
     own, fresh_tokens = tokens[: study.contexts], tokens[study.contexts :]
     return Inputs(model, tokenizer, *saes, centred, bos, revision, trained_on, own, fresh_tokens)
+
+
+def _contexts(study: Study, tokenizer: Any, bos: bool) -> Tensor:
+    """The study's own contexts and then, if it screens, the fresh ones."""
+    fresh = study.fresh_contexts if study.needs_fresh_contexts else 0
+    cutting = tokenizer, study.cut, study.context_tokens
+    other_split, protocol = study.corpus.fresh_corpus, study.screening
+    if not fresh or other_split is None:
+        return take_contexts(study.corpus, *cutting, bos, study.contexts, fresh)
+    own = take_contexts(study.corpus, *cutting, bos, study.contexts)
+    fresh_bos = bos if protocol.bos is None else protocol.bos
+    needed = max(fresh, protocol.drawn_from or 0)
+    others = take_fresh_contexts(other_split, *cutting, fresh_bos, needed)
+    if protocol.drawn_from:
+        generator = np.random.default_rng(other_split.shuffle_seed or 0)
+        others = others[generator.choice(needed, fresh, replace=False)]
+    return torch.cat([own, others])
 
 
 def _load_saes(
@@ -102,6 +117,9 @@ def _load_saes(
         downstream = load_dictionary(
             study.downstream, "downstream", device, given.get("downstream")
         )
+        if study.shared_threshold:
+            share_threshold(steered.sae, study.steered, steered.label)
+            share_threshold(downstream.sae, study.downstream, downstream.label)
     except ReplicationError as error:
         problems.append(str(error))
     try:

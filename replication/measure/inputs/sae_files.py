@@ -14,7 +14,10 @@ from unittest.mock import patch
 import torch
 from huggingface_hub import snapshot_download
 from sae_lens import SAE, TrainingSAE
-from sae_lens.loading.pretrained_sae_loaders import sparsify_disk_loader
+from sae_lens.loading.pretrained_sae_loaders import (
+    get_llama_scope_config_from_hf,
+    sparsify_disk_loader,
+)
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 from sae_lens.registry import SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY
 
@@ -81,6 +84,20 @@ def read_sae(source: str | SAE[Any], what: str, device: torch.device) -> SAE[Any
         raise ReplicationError(f"{what} has weights that are NaN or infinite")
     _rename_hook(sae.cfg.metadata)
     return sae.eval().requires_grad_(False)
+
+
+def share_threshold(sae: Any, source: str, what: str) -> None:
+    """Give all features of a Llama Scope release its one threshold. Other SAEs stay as they are.
+
+    sae_lens 6.50 loaded them so, and later versions divide it by each decoder row's norm.
+    """
+    release, _, sae_id = source.partition(":")
+    entry = get_pretrained_saes_directory().get(release)
+    if entry and entry.conversion_func == "llama_scope":
+        with loading(what):
+            config = get_llama_scope_config_from_hf(entry.repo_id, entry.saes_map[sae_id], "cpu")
+        # The loader holds the whole SAE in bfloat16.
+        sae.threshold.fill_(torch.tensor(config["jump_relu_threshold"]).bfloat16().item())
 
 
 def recorded_revision(sae: SAE[Any]) -> str | None:
