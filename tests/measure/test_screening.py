@@ -83,6 +83,8 @@ def test_only_picked_features_are_measured_again(n, size):
     marks = list(zip(found["screen"].tolist(), found["screen_vs_random"].tolist(), strict=True))
     assert [marks.count(group) for group in ((1, 1), (-1, 0), (0, -1))] == [size] * 3
     is_picked = np.array([mark != (0, 0) for mark in marks])
+    chosen = screening.choose_groups(table, Screening(), seed=resolve_study().study.seed)
+    assert set(np.flatnonzero(is_picked)) == set(np.concatenate(chosen))
     assert is_picked.sum() == 3 * size
     np.testing.assert_array_equal(found["fresh_kl"], fresh["kl"].where(is_picked))
     assert np.isnan(found["fresh_cleanliness"]).tolist() == (~is_picked).tolist()

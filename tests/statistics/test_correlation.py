@@ -7,7 +7,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from replication.statistics import bootstrap
-from replication.statistics.correlation import Correlation, difference, prediction_interval
+from replication.statistics.correlation import (
+    Correlation,
+    difference,
+    highest_reachable,
+    prediction_interval,
+)
 from replication.statistics.estimate import Estimate, UndefinedError
 from replication.statistics.groups import superiority
 from replication.statistics.prediction import held_out_predictions
@@ -236,5 +241,5 @@ def test_no_prediction_depends_on_its_own_rows_target(frame):
 def test_the_ceiling_is_the_correlation_of_a_noisy_mean_with_its_truth():
     truth, one, other = np.random.default_rng(0).normal(size=(3, 200_000))
     one, other = truth + 1.5 * one, truth + 1.5 * other
-    found = correlation.highest_reachable(np.corrcoef(one, other)[0, 1])
+    found = highest_reachable(np.corrcoef(one, other)[0, 1])
     assert found == pytest.approx(np.corrcoef(truth, one + other)[0, 1], abs=0.005)
