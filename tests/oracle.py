@@ -122,7 +122,11 @@ class PlainOracle(Steering):
     def forward(self, tokens, push=0):
         first, second, logits = self.streams(torch.as_tensor(tokens), push)
         config = self.model.config.get_text_config(decoder=True).to_dict()
-        if not any(value for key, value in config.items() if "soft" in key and "attn" not in key):
+        if not any(
+            value
+            for key, value in config.items()
+            if "cap" in key and "logit" in key and "attn" not in key
+        ):
             logits = logits - logits.mean(-1, keepdim=True)
         return self.steered.encode(first), self.downstream.encode(second), logits
 

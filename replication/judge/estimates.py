@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from replication.judge.claims import Half, Statistic, Term
 from replication.judge.tables import Table
-from replication.statistics.correlation import Correlation, difference
+from replication.statistics.correlation import Correlation, mean_contrast
 from replication.statistics.estimate import Estimate, Floats, UndefinedError
 from replication.statistics.groups import superiority
-from replication.statistics.prediction import FOLDS, held_out_predictions, mean_contrast, residuals
+from replication.statistics.prediction import FOLDS, held_out_predictions, residuals
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,10 @@ def estimate(statistic: Statistic, table: Table) -> Estimate:
     if any(term.predictors for term in statistic.terms):
         order = np.lexsort([table.numbers(name) for name in statistic.columns])
     correlations = [_correlation(term, table, order) for term in statistic.terms]
-    if statistic.targets and statistic.minus:
+    if statistic.minus:
         return mean_contrast(correlations[::2], correlations[1::2])
     if statistic.targets:
         return mean_contrast(correlations)
-    if statistic.minus:
-        return difference(*correlations)
     return correlations[0].estimate()
 
 

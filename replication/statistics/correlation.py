@@ -1,7 +1,7 @@
 """Spearman correlations, raw and partial, with 95% intervals and p-values."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -122,25 +122,27 @@ def prediction_interval(reported: float, reported_n: int, ours: Estimate) -> tup
     return _interval_around(reported, sum(variances))
 
 
-def difference(first: Correlation, second: Correlation) -> Estimate:
-    """first - second, with a percentile interval from resamples that both share.
+def mean_contrast(scores: Sequence[Correlation], baselines: Sequence[Correlation] = ()) -> Estimate:
+    """The mean of some correlations, less the mean of their baselines if they have any.
 
-    With k of the B resamples on the rarer side of 0, p is 2 (k + 1) / (B + 1).
+    Its percentile interval is from resamples of the features that all share. With k of the B
+    resamples on the rarer side of 0, p is 2 (k + 1) / (B + 1).
     """
-    one, other = first.estimate(), second.estimate()
+    terms = [*scores, *baselines]
+    factors = np.array([1] * len(scores) + [-1] * len(baselines)) / len(scores)
+    alone = [term.estimate() for term in terms]
     draws = bootstrap(
-        lambda weights: first.weighted(weights) - second.weighted(weights),
-        np.vstack([first.levels, second.levels, first.rows, second.rows]),
+        lambda weights: float(factors @ [term.weighted(weights) for term in terms]),
+        np.vstack([term.levels for term in terms] + [term.rows for term in terms]),
     )
-    low, high = percentile_interval(draws)
     on_rarer_side = int(min(np.sum(draws <= 0), np.sum(draws >= 0)))
+    dropped = dict.fromkeys(name for one in alone for name in one.constant_controls)
     return Estimate(
-        value=one.value - other.value,
-        low=low,
-        high=high,
-        n=min(one.n, other.n),
+        float(factors @ [one.value for one in alone]),
+        *percentile_interval(draws),
+        n=min(one.n for one in alone),
         p=min(1.0, 2 * (on_rarer_side + 1) / (len(draws) + 1)),
-        constant_controls=tuple(dict.fromkeys(one.constant_controls + other.constant_controls)),
+        constant_controls=tuple(dropped),
         p_is_bound=on_rarer_side == 0,
     )
 

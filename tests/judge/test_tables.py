@@ -139,3 +139,9 @@ def test_other_files_are_refused(tmp_path, cli, monkeypatch):
 def test_a_renamed_column_takes_the_place_of_one_with_our_name(tmp_path):
     TABLE.assign(**{"Raw Count": TABLE["collateral"], "collateral": 0}).to_csv(tmp_path / "t.csv")
     assert_is_the_table(read_table(tmp_path / "t.csv", {"collateral": "raw count"}))
+
+
+@pytest.mark.parametrize("note", ["two\nlines", "a, b, c, d, e, f, g", 'said "so"'])
+def test_a_properly_quoted_note_is_no_stray_quote(note, tmp_path):
+    TABLE.assign(note=note).to_csv(tmp_path / "t.csv", index=False)
+    assert_is_the_table(read_table(tmp_path / "t.csv"))

@@ -314,3 +314,19 @@ def test_each_outcome_is_explained_by_the_tests_that_decide_it(tmp_path):
         "Add samples of the same dictionary and protocol, and pool them.",
         why({"above": 0.7}),
     )
+
+
+@pytest.mark.parametrize(
+    ("effect", "outcome"), [(-1, "supported"), (-0.01, "inconclusive"), (1, "refuted")]
+)
+def test_a_negative_sign_needs_a_significant_negative_estimate(effect, outcome, judged):
+    result = judged({"effect": effect}, holds={"p_below": 0.001, "sign": "negative"})
+    assert result.outcome == outcome
+    assert result.criteria[0].high == 0
+
+
+def test_a_users_claim_with_a_built_in_id_has_no_planted_outcome(run_of, tmp_path):
+    run = run_of("synthetic-causal")
+    assert run.results[0].planted == "supported"
+    claims = write_claim(tmp_path, run.results[0].id)
+    assert replication.check(run.evidence.path, claims=claims).results[0].planted is None

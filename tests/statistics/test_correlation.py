@@ -9,13 +9,17 @@ from scipy import stats
 from replication.statistics import bootstrap
 from replication.statistics.correlation import (
     Correlation,
-    difference,
     highest_reachable,
+    mean_contrast,
     prediction_interval,
 )
 from replication.statistics.estimate import Estimate, UndefinedError
 from replication.statistics.groups import superiority
 from replication.statistics.prediction import held_out_predictions
+
+
+def difference(first, second):
+    return mean_contrast([first], [second])
 
 
 @st.composite
