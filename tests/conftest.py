@@ -1,3 +1,6 @@
+import gc
+import os
+import shutil
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +13,7 @@ from hypothesis import settings
 import replication
 from replication import cli as command_line
 
+gc.set_threshold(command_line.OBJECTS_BETWEEN_COLLECTIONS)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -54,6 +58,9 @@ def offline_unless_marked(request, monkeypatch):
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
+    # The machine's choice of kernels comes along, since making it anew takes a second.
+    for kernels in Path(os.environ["REPLICATION_CACHE_DIR"]).glob("kernels"):
+        shutil.copytree(kernels, tmp_path / "cache" / "kernels")
     monkeypatch.setenv("REPLICATION_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache" / "clean-passes"
 

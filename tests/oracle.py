@@ -122,11 +122,8 @@ class PlainOracle(Steering):
     def forward(self, tokens, push=0):
         first, second, logits = self.streams(torch.as_tensor(tokens), push)
         config = self.model.config.get_text_config(decoder=True).to_dict()
-        if not any(
-            value
-            for key, value in config.items()
-            if "cap" in key and "logit" in key and "attn" not in key
-        ):
+        caps = [key for key in config if "logit" in key and "cap" in key and "attn" not in key]
+        if not any(config[key] for key in caps):
             logits = logits - logits.mean(-1, keepdim=True)
         return self.steered.encode(first), self.downstream.encode(second), logits
 

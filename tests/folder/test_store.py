@@ -38,6 +38,7 @@ def test_a_run_folder_holds_what_is_promised(copy):
     assert manifest["study"]["model"] == "fixtures/synthetic/model"
 
 
+@pytest.mark.slow
 def test_the_default_folder_is_named_for_the_runs_identity(cli, tmp_path):
     cli(*SMALL)
     assert "already holds this run" in cli(*SMALL, "--seed", 0, "--alpha", 1).err
@@ -60,6 +61,7 @@ def test_the_recorded_command_repeats_the_run(cli):
     assert "a b already holds this run" in cli(*shlex.split(command)[1:]).err
 
 
+@pytest.mark.slow
 def test_a_run_with_a_key_that_has_no_option_is_repeated_from_python(tmp_path, capsys):
     assessment = replication.run("synthetic-null", features=3, neighbours=5, out=tmp_path)
     python, _, program = shlex.split(assessment.evidence.manifest.command)
@@ -68,6 +70,7 @@ def test_a_run_with_a_key_that_has_no_option_is_repeated_from_python(tmp_path, c
     assert "already holds this run" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_features_row_does_not_depend_on_the_other_features(copy, tmp_path):
     whole = pd.read_csv(copy / "features.csv")[::60].reset_index(drop=True)
     ids = whole["feature"].tolist()
@@ -97,6 +100,7 @@ def test_a_folder_of_other_files_is_left_alone(cli, tmp_path):
     assert contents(tmp_path) == {tmp_path / "features.csv": b"mine"}
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_is_refused_by_check_and_resumes_where_it_stopped(cli, monkeypatch):
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(features=2))
     cli(*SMALL, "--out", "unbroken")
@@ -154,6 +158,17 @@ def test_a_folder_of_an_earlier_measurement_is_neither_reused_nor_overwritten(cl
     assert contents(old) == before
 
 
+def test_a_run_folder_of_format_2_opens_whole():
+    """Never regenerate this folder: it stands for the ones that users hold."""
+    folder = FORMAT_1.with_name("format-2")
+    assessment = replication.check(folder)
+    for claim in json.loads((folder / "report.json").read_text())["claims"][:5]:
+        assert estimates(assessment)[claim["id"]].value == pytest.approx(claim["estimate"])
+    assert assessment.evidence.manifest.findings.backend.name == "replay"
+    assert len(replication.rank(folder)) == 100
+
+
+@pytest.mark.slow
 def test_a_run_folder_of_format_1_opens_whole(tmp_path):
     """Never regenerate that folder: it stands for the ones that users hold."""
     assessment = replication.check(FORMAT_1)

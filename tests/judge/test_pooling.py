@@ -28,6 +28,7 @@ def test_each_feature_counts_once_and_its_rows_are_averaged(claims):
     assert found.value == pytest.approx(stats.spearmanr(WHOLE["crowding"], expected).statistic)
 
 
+@pytest.mark.slow
 def test_a_table_pooled_with_itself_gains_nothing_and_keeps_its_ties():
     table = WHOLE.assign(frequency=np.resize([0.1, 0.7, 0.2], 400))
     pooled = replication.check([table, table[:150], table[:90]], pool=True)
@@ -87,6 +88,7 @@ def test_rounding_and_other_columns_do_not_stand_in_the_way(second, claims):
     assert len(replication.check([FIRST, second], pool=True, claims=claims).evidence.table) == 400
 
 
+@pytest.mark.slow
 def test_a_pool_is_checked_as_the_study_of_all_its_samples(cli):
     FIRST.to_csv("a.csv")
     SECOND.to_csv("b.csv")

@@ -10,7 +10,7 @@ import replication
 from replication.report.probes import answers
 from tests.tables import HEADLINE, verdicts
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -37,7 +37,6 @@ def test_a_push_twice_as_large_does_what_a_threshold_half_as_high_does(probed):
     assert (table["crowding_over_5_robust"] > table["crowding_over_100_robust"]).all()
 
 
-@slow
 def test_a_coefficient_that_follows_firing_rate_makes_a_frequency_correlation(probed):
     """Rarer features have larger activations here, so their own percentile pushes them harder."""
     sentence, rows = answer(probed("null"), "coefficient")
@@ -63,9 +62,7 @@ def test_a_push_moves_most_where_its_neighbours_already_fire(probed):
     assert (most + random + least) / 3 == pytest.approx(table.numbers("collateral"))
 
 
-@pytest.mark.parametrize(
-    ("world", "share"), [("causal", "100%"), pytest.param("null", "0%", marks=slow)]
-)
+@pytest.mark.parametrize(("world", "share"), [("causal", "100%"), ("null", "0%")])
 def test_every_sample_agrees_with_the_planted_truth(world, share, probed):
     sentence, rows = answer(probed(world), "luck")
     row = rows[HEADLINE[0]]
@@ -75,9 +72,7 @@ def test_every_sample_agrees_with_the_planted_truth(world, share, probed):
     assert f"all {len(population)} eligible features" in sentence
 
 
-@pytest.mark.parametrize(
-    ("world", "verdict"), [("causal", "pass"), pytest.param("disguise", "fail", marks=slow)]
-)
+@pytest.mark.parametrize(("world", "verdict"), [("causal", "pass"), ("disguise", "fail")])
 def test_the_placebo_works_only_where_geometry_is_the_cause(world, verdict, probed):
     assert verdicts(probed(world))["crowding-predicts-placebo"] == verdict
     spread = variants(probed(world))["crowding_placebo"].std(ddof=0)
@@ -118,7 +113,6 @@ def test_our_own_claims_stand_apart_and_never_decide(probed):
     assert page.count('class="finding') == len(report["runs"][0]["probes"]) == 7
 
 
-@slow
 def test_the_papers_general_claims_pass_where_geometry_is_the_cause(run_of):
     assessment = run_of("synthetic-causal", measure="all")
     chosen = np.load(assessment.evidence.path / "selection.npz")

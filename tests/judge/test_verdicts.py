@@ -57,6 +57,7 @@ def test_each_built_in_statement_gives_the_numbers_that_it_is_tested_against():
         assert ("matches" in statement) == bool(reported and reported.n), file.id
 
 
+@pytest.mark.slow
 def test_less_data_never_turns_the_frequency_claim_into_a_pass():
     for n in (100, 300, 1000):
         # The same correlation, of 0.148, at every size.
@@ -180,6 +181,7 @@ def test_a_difference_takes_what_it_leaves_out_from_the_first_correlation(judged
     assert result.estimate.value == pytest.approx(expected[0] - expected[1])
 
 
+@pytest.mark.slow
 def test_a_predictor_set_beats_a_baseline_only_if_it_knows_more(judged, tmp_path):
     statistic = {"predictors": ["crowding", "act_mag"], "y": "collateral"}
     better = judged(
@@ -330,3 +332,12 @@ def test_a_users_claim_with_a_built_in_id_has_no_planted_outcome(run_of, tmp_pat
     assert run.results[0].planted == "supported"
     claims = write_claim(tmp_path, run.results[0].id)
     assert replication.check(run.evidence.path, claims=claims).results[0].planted is None
+
+
+def test_two_groups_are_the_rows_marked_1_and_minus_1_and_no_others(judged):
+    marks, table = np.repeat([1, -1, 0], [30, 40, 230]), feature_table()
+    claim = {"statistic": {"groups": "screen", "y": "collateral"}, "holds": {"p_below": 0.05}}
+    found = judged({"screen": marks}, **claim).estimate
+    expected = stats.mannwhitneyu(table["collateral"][:30], table["collateral"][30:70])
+    assert (found.n, found.p) == (70, pytest.approx(expected.pvalue))
+    assert found.value == pytest.approx(2 * expected.statistic / (30 * 40) - 1)

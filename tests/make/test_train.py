@@ -77,6 +77,7 @@ def test_training_that_diverges_is_an_error_and_saves_nothing(architecture, rate
     assert not list((tmp_path / "pair").iterdir())
 
 
+@pytest.mark.slow
 def test_interrupted_training_goes_on_to_the_same_pair(cli, tmp_path, monkeypatch):
     whole = cli(*command(BRIEF, "--out", "whole"))
     fit, stages = train.fit, []

@@ -60,7 +60,8 @@ def test_a_torch_without_the_private_product_uses_its_own(monkeypatch):
     assert not kernels.time_kernels().onednn_products
 
 
-def test_a_machine_keeps_its_choice(empty_cache, monkeypatch):
+def test_a_machine_keeps_its_choice(tmp_path, monkeypatch):
+    monkeypatch.setenv("REPLICATION_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(kernels, "time_kernels", lambda: Kernels(sigmoid_gelu=True))
     first = Kernels.of(CPU)
     kernels._remembered.cache_clear()

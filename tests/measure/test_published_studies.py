@@ -88,7 +88,7 @@ def test_the_known_values_reject_stand_ins(study, hub, cli, tmp_path):
     ("study", "has_end_of_text"),
     [
         pytest.param("gpt2-small", True, marks=pytest.mark.slow),
-        ("gpt2-small-notebook", True),
+        pytest.param("gpt2-small-notebook", True, marks=pytest.mark.slow),
         pytest.param("gpt2-small-unpadded", False, marks=pytest.mark.slow),
     ],
 )

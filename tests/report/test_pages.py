@@ -91,6 +91,7 @@ def test_markup_stays_text_everywhere(cli, tmp_path):
         assert not {"script", "i", "a"} & set(page.tags)
 
 
+@pytest.mark.slow
 def test_several_runs_stand_side_by_side(cli, run_of, tmp_path):
     folders = [run_of(f"synthetic-{world}").evidence.path for world in ("causal", "null")]
     cli("check", *folders, write_table(tmp_path), "--study", "gpt2-small", "--out", "out")
