@@ -46,6 +46,7 @@ def test_the_default_folder_is_named_for_the_runs_identity(cli, tmp_path):
     assert len(list(tmp_path.glob("runs/synthetic-null-*"))) == 2
 
 
+@pytest.mark.slow
 def test_the_recorded_command_repeats_the_run(cli):
     cli(
         "run",
@@ -78,6 +79,7 @@ def test_a_features_row_does_not_depend_on_the_other_features(copy, tmp_path):
     pd.testing.assert_frame_equal(alone, whole, atol=0.07)
 
 
+@pytest.mark.slow
 def test_a_folder_is_never_overwritten_by_another_run(cli, tmp_path):
     corpus = Path(shutil.copy(SYNTHETIC / "corpus.txt", tmp_path))
     Path("own.yaml").write_text(

@@ -71,6 +71,7 @@ def test_a_recipe_that_cannot_work_is_refused_before_training(options, cause, cl
 
 
 @pytest.mark.parametrize(("architecture", "rate"), [("relu", 1e30), ("topk", 1e30), ("relu", 1e3)])
+@pytest.mark.slow
 def test_training_that_diverges_is_an_error_and_saves_nothing(architecture, rate, cli, tmp_path):
     outcome = cli(*command(BRIEF, "--architecture", architecture, "--learning-rate", rate))
     assert "diverged" in outcome.refusal()
@@ -106,6 +107,7 @@ def test_a_full_disk_is_named_before_training(cli, tmp_path, monkeypatch):
     assert not (tmp_path / "pair").exists()
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_during_training_is_named(cli, tmp_path, monkeypatch):
     def fail(_, folder):
         folder.mkdir()
@@ -116,6 +118,7 @@ def test_a_disk_that_fills_during_training_is_named(cli, tmp_path, monkeypatch):
     assert not list((tmp_path / "pair").iterdir())
 
 
+@pytest.mark.slow
 def test_training_expands_the_home_folder_and_keeps_the_random_state(cli, tmp_path, monkeypatch):
     home = shutil.copytree(SYNTHETIC, tmp_path / "home")
     monkeypatch.setenv("HOME", str(home))

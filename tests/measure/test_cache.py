@@ -37,6 +37,7 @@ def test_a_second_run_reuses_the_clean_pass_whatever_its_seed_or_alpha(measure):
     assert measure(seed=1, alpha=2)[1] == 0
 
 
+@pytest.mark.slow
 def test_other_weights_or_text_under_the_same_name_are_passed_anew(measure, tmp_path):
     table, _ = measure()
     weights = {k: v * 1.01 for k, v in load_file(tmp_path / "model/model.safetensors").items()}
@@ -61,6 +62,7 @@ def test_a_damaged_entry_is_recomputed_and_never_used(measure, empty_cache):
 
 
 @pytest.mark.parametrize(("options", "cap"), [({"cache": False}, "10"), ({}, "0.00001")])
+@pytest.mark.slow
 def test_without_the_cache_or_over_its_cap_nothing_is_kept(
     options, cap, measure, empty_cache, monkeypatch, tmp_path
 ):
@@ -88,6 +90,7 @@ def test_the_command_shows_and_clears_the_cache_and_nothing_else(measure, cli, e
     assert (empty_cache.parent / "mine.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_is_named_with_the_way_out(cli, tmp_path, monkeypatch):
     (tmp_path / "file").touch()  # Unlike a read-only folder, this stops root too.
     monkeypatch.setenv("REPLICATION_CACHE_DIR", str(tmp_path / "file"))

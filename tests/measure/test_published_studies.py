@@ -79,6 +79,7 @@ def own_known_values(hub, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("study", ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"])
+@pytest.mark.slow
 def test_the_known_values_reject_stand_ins(study, hub, cli, tmp_path):
     assert "does not hold the published weights" in cli("run", study).refusal()
     assert not (tmp_path / "runs").exists()
@@ -127,6 +128,7 @@ def test_a_downloaded_copy_is_refused_until_it_is_told_its_centring(own_known_va
     assert "contradicts the setting 'centred'" in cli(*small, "--no-centred").refusal()
 
 
+@pytest.mark.slow
 def test_an_sae_of_another_model_is_refused(own_known_values, hub, cli):
     other = hub_snapshot(hub, "distilbert/distilgpt2")
     shutil.copytree(hub_snapshot(hub, "openai-community/gpt2"), other, dirs_exist_ok=True)

@@ -10,6 +10,8 @@ from tests.builders import altered_sae
 from tests.measure.conftest import assert_same_table
 from tests.measure.test_published_studies import use_hub_cache
 
+pytestmark = pytest.mark.slow
+
 NAME = "lab/pythia-tiny"
 
 

@@ -37,6 +37,7 @@ def markdown(path):
     return Page(MarkdownIt("commonmark").enable("table").render(Path(path).read_text()))
 
 
+@pytest.mark.slow
 def test_run_and_check_give_the_same_table_and_reports(cli):
     run = cli("run", "synthetic-null", "--features", 120, "--out", "run")
     check = cli("check", "run", "--out", "again")
@@ -127,6 +128,7 @@ def test_a_planted_failure_reads_as_a_catch(cli, run_of):
         assert "✗" not in text
 
 
+@pytest.mark.slow
 def test_nothing_is_planted_for_a_users_claim_or_a_changed_setting(run_of, tmp_path):
     claims = write_claim(tmp_path, HEADLINE[0])
     assert (
@@ -210,6 +212,7 @@ def test_an_assessment_shows_as_its_table_in_a_notebook(run_of, tmp_path):
         assert f"{estimate.value:.3f}" in text
 
 
+@pytest.mark.slow
 def test_rendering_judges_nothing(run_of, tmp_path, monkeypatch):
     assessment = run_of("synthetic-causal", probe=True, features=300)
     monkeypatch.delattr(Correlation, "__init__")
