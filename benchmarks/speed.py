@@ -60,6 +60,7 @@ def run(
 ) -> Timed:
     folder = study.parent / name
     shutil.rmtree(folder, ignore_errors=True)
+    torch.cuda.empty_cache()  # The run sizes its batches by what this process leaves free.
     if cold:
         Cache.of_user().clear()
     words = ("-m", "replication", "run", study, "--out", folder, "--device", device, *options)

@@ -4,7 +4,7 @@ One tiny GPT-2 with random weights reads random words. Each world's steered SAE 
 clusters, where a row's crowding grows with its tightness, and thresholds that give each feature a
 chosen firing rate. The worlds differ in what is tied to what:
 
-- causal: the downstream SAE reads the steered SAE's own directions, so a push moves its neighbours.
+- causal: the downstream SAE reads the steered SAE's own directions, so neighbours move too.
   Rows have one norm, and tightness and firing rate are drawn apart.
 - disguise: the downstream SAE reads unrelated directions, so collateral follows a row's norm alone.
   Firing rate drives both that norm and tightness.
@@ -41,7 +41,7 @@ END_OF_TEXT = "<|endoftext|>"
 EMBEDDING_SCALE = 3.0
 RATES, TIGHTNESS, NORMS = (0.04, 0.25), (0.2, 0.85), (0.5, 1.2)
 DOWNSTREAM_RATE = 0.15
-# A unit push then counts for a downstream feature whose direction is within this cosine of it.
+# A unit vector then counts for a downstream feature whose direction is within this cosine of it.
 COUNTED_COSINE = {"causal": 0.45, "disguise": 0.25, "null": 0.25}
 THRESHOLD = 0.05
 

@@ -1,6 +1,7 @@
 """CPU kernels that are faster than PyTorch's own on some processors, used only where they are.
 
-All that leans on a private part of torch is in this file, and is left out if that part is missing.
+All that leans on a private part of torch is in this file. Where the oneDNN product is missing,
+PyTorch's own is used.
 """
 
 import platform

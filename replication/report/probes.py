@@ -159,5 +159,5 @@ def _mechanism(probe: Mechanism) -> Answer:
         f"{_text(probe.partial)}."
     )
     rows = [_row("crowding", probe.raw), _row("crowding, direct_path held fixed", probe.partial)]
-    question = "Is crowding a stand-in for the direct path from the push to the downstream SAE?"
+    question = "Is crowding a stand-in for the direct path to the downstream SAE?"
     return Answer("mechanism", question, sentence, RHO, rows + direct)

@@ -121,3 +121,9 @@ def test_a_clean_pass_that_would_fill_the_disk_is_refused(refusal, monkeypatch, 
 def test_a_refused_run_leaves_its_folder_free(refusal, cli):
     refusal("--features", 4801)
     assert cli("run", "synthetic-null", "--features", 5, "--out", "run").status == 0
+
+
+def test_a_probe_whose_other_cuts_are_too_short_is_not_told_to_pack(cli, tiny_study):
+    message = cli("probe", tiny_study, "--cut", "packed", "--contexts", 250).refusal()
+    assert "give 200 padded contexts" in message
+    assert message.endswith("add text or use --contexts 200")

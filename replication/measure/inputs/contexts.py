@@ -36,7 +36,14 @@ def cut_contexts(
 
 
 def take_contexts(
-    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int, fresh: int = 0
+    corpus: Corpus,
+    tokenizer: Any,
+    cut: Cut,
+    length: int,
+    bos: bool,
+    count: int,
+    fresh: int = 0,
+    cut_is_fixed: bool = False,
 ) -> torch.Tensor:
     """The first `count` contexts, followed by `fresh` more for screening."""
     needed = count + fresh
@@ -45,6 +52,8 @@ def take_contexts(
         return torch.tensor(contexts)
 
     options = _options_that_would_do(corpus, tokenizer, cut, length, bos, needed)
+    if cut_is_fixed and "--cut packed" in options:
+        options.remove("--cut packed")
     if len(contexts) - fresh >= FEWEST_CONTEXTS:
         options.insert(0, f"--contexts {len(contexts) - fresh}")
     texts = f"texts of over {corpus.longer_than} characters" if corpus.longer_than else "texts"
