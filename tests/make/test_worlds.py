@@ -1,12 +1,16 @@
+import re
+
 import pytest
 
 import replication
 from replication.make.worlds import build_worlds
-from tests.tables import HEADLINE, outcomes
+from tests.tables import HEADLINE, estimates, outcomes
 from tests.worlds import BEATS, WORLDS, pin
 
 # The initials of the five headline outcomes, written apart from the product's own planted.yaml.
 PLANTED = {"synthetic-causal": "sssss", "synthetic-disguise": "srrss", "synthetic-null": "rsrrr"}
+# A half keeps only part of frequency's range, and so of the disguise: it need not be decided.
+ON_ANY_SEED = PLANTED | {"synthetic-disguise": "srr[si][si]"}
 
 
 def assert_is_as_planted(study, assessment):
@@ -45,4 +49,8 @@ def test_the_planted_truth_holds_in_worlds_built_from_other_seeds(seed, tmp_path
             downstream=world / "downstream",
             corpus={"file": str(tmp_path / "corpus.txt"), "longer_than": 0},
         )
-        assert_is_as_planted(study, assessment)
+        found = "".join(outcomes(assessment)[claim][0] for claim in HEADLINE)
+        assert re.fullmatch(ON_ANY_SEED[study], found)
+        # Where the true margin is 0, one world in forty has an interval above it.
+        margin = estimates(assessment)[BEATS].value
+        assert (margin > 0.1) == (study == "synthetic-causal")
