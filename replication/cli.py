@@ -19,9 +19,10 @@ from replication import bundled
 from replication.command_group import CommandGroup, exiting_on_closed_pipe
 from replication.documents import Flag, validate
 from replication.errors import ReplicationError, cause
+from replication.files import expand_home, write_text
 from replication.study import options
 from replication.study.corpus import Corpus
-from replication.study.recipe import Recipe
+from replication.study.recipe import Recipe, load_grid
 
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -168,7 +169,6 @@ def rank(
 ) -> None:
     """Rank features, cleanest first: a run's by collateral, an SAE's by crowding."""
     from replication import api
-    from replication.files import expand_home, write_text
     from replication.report import ranking
 
     out = Path(expand_home(out)) if out else None
@@ -185,15 +185,23 @@ def rank(
 @with_options(Flag.keys_of(Recipe) | Flag.keys_of(Corpus), defaults=Recipe)
 def train(
     out: Annotated[Path, option("DIR", "Gets the folders steered/ and downstream/.")],
+    grid: Annotated[
+        Path | None, option("FILE", "Train a pair for each entry of this YAML file, in OUT/NAME.")
+    ] = None,
     device: Device = None,
     **typed: Any,
 ) -> None:
     """Train a pair of SAEs on two sites of a model's residual stream."""
     recipe = validate(Recipe, options.from_command_line(typed), "option")
+    out = Path(expand_home(out))
+    recipes = {out: recipe}
+    if grid:
+        named = load_grid(Path(expand_home(grid)), recipe)
+        recipes = {out / name: one for name, one in named.items()}
 
-    from replication.make.train import train_pair
+    from replication.make.train import train_pairs
 
-    for sae in train_pair(recipe, out, device):
+    for sae in train_pairs(recipes, device):
         print(
             f"{sae.folder}: held-out L0 {sae.l0:.1f}, "
             f"variance explained {sae.variance_explained:.3f}"

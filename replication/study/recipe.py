@@ -1,13 +1,18 @@
 """The options of `replication train`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from replication.documents import Count, Document, Flag, Index, Positive, Text
+from replication.documents import Count, Document, Flag, Index, Positive, Text, read_yaml, validate
+from replication.errors import ReplicationError
 from replication.study.corpus import CORPUS_HELP, Corpus
 from replication.study.load import CORPUS_OPTIONS, anchored
+
+# The other keys decide the pass over the corpus, which the pairs of a grid share.
+GRID_KEYS = ("architecture", "width", "l0", "steps", "batch", "learning_rate", "seed")
 
 
 class Recipe(Document):
@@ -54,3 +59,22 @@ class Recipe(Document):
         if self.l0 >= self.width:
             raise ValueError("l0 must be below width")
         return self
+
+
+def load_grid(path: Path, base: Recipe) -> dict[str, Recipe]:
+    """By name, the recipe of each pair in a grid file, which lists what it changes in `base`."""
+    recipes = {}
+    for key, changes in read_yaml(path).items():
+        name, origin = str(key), f"{path}: {key}"
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise ReplicationError(f"{origin}: a folder's name takes letters, digits, '.' and '-'")
+        if not isinstance(changes, dict | None):
+            raise ReplicationError(f"{origin}: expected a name, then keys such as {{seed: 1}}")
+        if others := [one for one in changes or {} if one not in GRID_KEYS]:
+            raise ReplicationError(
+                f"{origin}: a grid cannot change '{others[0]}', only {', '.join(GRID_KEYS)}"
+            )
+        recipes[name] = validate(Recipe, dict(base) | (changes or {}), origin)
+    if not recipes:
+        raise ReplicationError(f"{path}: the grid names no pair")
+    return recipes

@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -84,7 +85,7 @@ def test_interrupted_training_goes_on_to_the_same_pair(cli, tmp_path, monkeypatc
     fit, stages = train.fit, []
 
     def interrupted_once(*arguments):
-        stages.append(arguments[-1].split()[2])
+        stages.append(Path(arguments[-1]).name)
         if len(stages) == 2:
             raise KeyboardInterrupt
         return fit(*arguments)
@@ -129,3 +130,29 @@ def test_training_expands_the_home_folder_and_keeps_the_random_state(cli, tmp_pa
     assert outcome.status == 0
     assert (home / "pair" / "downstream" / "cfg.json").is_file()
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.slow
+def test_a_grid_reads_the_corpus_once_and_gives_each_pair_its_own_weights(cli, monkeypatch):
+    cli(*command(BRIEF, "--seed", 1, "--width", 64))
+    Path("grid.yaml").write_text("base:\nother: {seed: 1, width: 64}\n")
+    collect = Mock(wraps=train.collect_streams)
+    monkeypatch.setattr(train, "collect_streams", collect)
+    assert cli(*command(BRIEF, "--grid", "grid.yaml", "--out", "grid")).status == 0
+    assert collect.call_count == 1
+    assert files_in("grid/other") == files_in("pair") != files_in("grid/base")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a: {tokens: 5}", "grid.yaml: a: a grid cannot change 'tokens'"),
+        ("a: {width: 8}", "grid.yaml: a: l0 must be below width"),
+        ("seed: 1", "grid.yaml: seed: expected a name, then keys"),
+        ("../a: {seed: 1}", "a folder's name takes"),
+        ("{}", "names no pair"),
+    ],
+)
+def test_a_wrong_grid_is_refused(text, cause, cli):
+    Path("grid.yaml").write_text(text)
+    assert cause in cli(*command(TINY, "--grid", "grid.yaml")).refusal()
