@@ -67,7 +67,7 @@ def with_options(
     return decorate
 
 
-@app.command("probe", help="Run a study, then ask why its correlations are what they are.")
+@app.command("probe", help="Run a study, then see which outcomes turn under other choices.")
 @app.command("run", help="Measure a study, judge the claims on it, and write a report.")
 @with_options(options.OPTIONS)
 def run(

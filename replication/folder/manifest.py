@@ -53,10 +53,10 @@ class RunSummary(BaseModel):
 class MeasuredVariant(BaseModel):
     """One variant of the study that `replication probe` measured."""
 
-    probe: str
-    label: str
     change: dict[str, Any]
+    """Keys of a study file."""
     alpha: float | None
+    """What the coefficient came to, if all features share one."""
 
 
 class Manifest(BaseModel):

@@ -7,7 +7,7 @@ from replication.errors import ReplicationError
 from replication.judge import estimates, spelling
 from replication.judge.claims import ClaimFile
 from replication.judge.evidence import Evidence
-from replication.judge.probes import Probe, answer_probes
+from replication.judge.probes import Probes, answer_probes
 from replication.judge.verdicts import Result, is_about, judge
 
 
@@ -17,7 +17,7 @@ class Assessment:
 
     evidence: Evidence
     results: list[Result]
-    probes: list[Probe] = field(default_factory=list)
+    probes: Probes | None = None
     samples: list["Assessment"] = field(default_factory=list)
     """Each sample of a pool, judged alone. They are shown beside it and decide nothing."""
     unknown_studies: dict[str, list[str]] = field(default_factory=dict)

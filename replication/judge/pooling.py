@@ -78,7 +78,7 @@ def _between_runs(one: Evidence, ours: Manifest, other: Evidence, theirs: Manife
     with np.load(one.path / store.SELECTION) as a, np.load(other.path / store.SELECTION) as b:
         if not np.array_equal(a["tokens"], b["tokens"]):
             return "they read different contexts"
-    if ours.study.get("directions") == "random" and ours.study["seed"] != theirs.study["seed"]:
+    if ours.study["directions"] != "decoder" and ours.study["seed"] != theirs.study["seed"]:
         return "each seed draws its own random directions"
     return None
 

@@ -1,6 +1,6 @@
 """Per-feature tables, as people save them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -53,9 +53,10 @@ class Table:
             raise self._error(cells.index[0], name, _why_not_a_number(cells.iloc[0]))
         return values
 
-    def sample(self, names: Iterable[str], rows: NDArray[np.int64]) -> "Table":
-        """Some columns of the rows at these positions."""
-        parsed = {name: self.numbers(name)[rows] for name in names}
+    def part(self, names: Mapping[str, str], rows: NDArray[np.int64] | None = None) -> "Table":
+        """The columns that `names` maps new names to, in all rows or at these positions."""
+        kept = slice(None) if rows is None else rows
+        parsed = {new: self.numbers(old)[kept] for new, old in names.items()}
         return Table(self.path, pd.DataFrame(parsed), "row", parsed)
 
     def missing(self, name: str) -> str:

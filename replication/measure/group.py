@@ -66,7 +66,7 @@ class FeatureGroup:
     @cached_property
     def cosines(self) -> NDArray[np.float64]:
         """Its largest absolute cosines with the other decoder rows, largest first."""
-        own_rows = self.features if self.study.directions == "decoder" else None
+        own_rows = None if self.study.directions == "random" else self.features
         most = max([self.study.neighbours, *self.study.other_neighbours])
         return largest_cosines(self.directions, self.inputs.steered.W_dec, most, own_rows)
 

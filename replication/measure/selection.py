@@ -4,15 +4,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from replication.errors import ReplicationError
 from replication.measure.activations import FIRES_ABOVE, FeatureActivations
+from replication.measure.cosines import largest_cosines
+from replication.measure.device import slices
 from replication.study.schema import Study
 
 Ids = NDArray[np.int64]
 
 # Third words of a seed, so that a feature's draws are independent of one another.
 CONTEXT_DRAWS, DIRECTION_DRAWS = 1, 2
+ROWS_AT_A_TIME, CORRECTIONS = 128, 5
 
 
 def eligible_features(frequency: NDArray[np.float64], study: Study) -> Ids:
@@ -86,7 +90,43 @@ def choose_directions(decoder: Tensor, features: Ids, study: Study) -> Tensor:
     rows = decoder[features]
     if study.directions == "decoder":
         return rows
-    generators = (np.random.default_rng([study.seed, id_, DIRECTION_DRAWS]) for id_ in features)
-    drawn = np.stack([generator.standard_normal(rows.shape[1]) for generator in generators])
-    unit = torch.nn.functional.normalize(torch.from_numpy(drawn).to(rows), dim=1)
-    return unit.mul(rows.norm(dim=1, keepdim=True))
+    units = random_directions(features, study.seed, DIRECTION_DRAWS, like=rows)
+    if study.directions == "matched":
+        units = _as_crowded(units, decoder, features, study.neighbours)
+    return units * rows.norm(dim=1, keepdim=True)
+
+
+def random_directions(numbers: Ids, seed: int, draws: int, like: Tensor) -> Tensor:
+    """A unit vector for each number, as wide as `like` and on its device."""
+    generators = (np.random.default_rng([seed, number, draws]) for number in numbers)
+    drawn = np.stack([generator.standard_normal(like.shape[1]) for generator in generators])
+    return normalize(torch.from_numpy(drawn).to(like), dim=1)
+
+
+def _as_crowded(noise: Tensor, decoder: Tensor, features: Ids, neighbours: int) -> Tensor:
+    """Keep of each unit row only what makes it crowded, and fill the rest with noise.
+
+    Crowding is the row's product with the mean of its nearest neighbours, each signed to point
+    its way. So it is decided by the row's part along that signed sum.
+    """
+    units, count = normalize(decoder, dim=1), min(neighbours, len(decoder) - 1)
+    own, sums = torch.from_numpy(features).to(units.device), torch.empty_like(noise)
+    for rows in slices(len(own), ROWS_AT_A_TIME):
+        cosines = (units[own[rows]] @ units.T).scatter_(1, own[rows, None], 0)
+        nearest = cosines.abs().topk(count).indices
+        sums[rows] = (cosines.gather(1, nearest).sign()[..., None] * units[nearest]).sum(1)
+    sums = normalize(sums, dim=1)
+    across = normalize(noise - (noise * sums).sum(1, keepdim=True) * sums, dim=1)
+
+    def blend(along: Tensor) -> Tensor:
+        return along * sums + (1 - along**2).sqrt() * across
+
+    def crowding(rows: Tensor) -> Tensor:
+        cosines = largest_cosines(rows, decoder, count, features)
+        return torch.from_numpy(cosines.mean(1, keepdims=True)).to(rows).clamp(min=1e-12)
+
+    along, wanted = (units[own] * sums).sum(1, keepdim=True).clamp(max=1), crowding(units[own])
+    # The noise finds neighbours of its own, which a smaller part makes up for.
+    for _ in range(CORRECTIONS):
+        along = (along * wanted / crowding(blend(along))).clamp(max=1)
+    return blend(along)

@@ -2,22 +2,25 @@
 
 import pandas as pd
 
+from replication import bundled
+from replication.documents import read_yaml
 from replication.folder import store
 from replication.folder.manifest import MeasuredVariant
 from replication.measure import selection
 from replication.measure.group import Columns
 from replication.measure.inputs.contexts import take_contexts
 from replication.measure.run import Run, shared_alpha, table_of
-from replication.study.variants import load_variants
+
+VARIANTS_FILE = bundled.FIXTURES / "probes.yaml"
 
 
 def measure_variants(run: Run, command: str) -> None:
     """`command` repeats the run with its variants."""
     if run.manifest.probes:
         return
-    inputs, variants = run.inputs, load_variants()
+    inputs, variants = run.inputs, read_yaml(VARIANTS_FILE)
     base = run.resolved.varied(measure=[])
-    studies = {name: base.varied(**variant.change).study for name, variant in variants.items()}
+    studies = {name: base.varied(**change).study for name, change in variants.items()}
     # Cut first, so that a corpus too short for one of the cuts is refused before any work.
     other_cuts = {
         study.cut: take_contexts(
@@ -45,8 +48,7 @@ def measure_variants(run: Run, command: str) -> None:
         elif key not in measured:
             measured[key] = run.measure(run.unsteered, study, features, name)
         tables.append(table_of(measured[key]).drop(columns="feature").add_suffix(f"_{name}"))
-        variant, alpha = variants[name], shared_alpha(measured[key])
-        probes[name] = MeasuredVariant(**variant.model_dump(), alpha=alpha)
+        probes[name] = MeasuredVariant(change=variants[name], alpha=shared_alpha(measured[key]))
 
     eligible = selection.eligible_features(frequency, base.study)
     population = measured.get(base.study.model_dump_json())

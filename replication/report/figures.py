@@ -12,12 +12,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from replication.judge.probes import CURVES, Probes, Specification
 from replication.judge.verdicts import Result
-from replication.report import wording
-from replication.report.probes import Answer
+from replication.report import probes, wording
 from replication.statistics.estimate import Floats
 
 INK, BLUE, BAND, GREY, RULE = "#1c2330", "#2558a8", "#cfe3d3", "#667085", "#e4e7ec"
+RED, PALE = "#c2361f", "#98a2b3"
 MOST_POINTS, MOST_SCATTERS = 1500, 6
 ROW_INCHES = 0.52
 LONGEST_LABEL = 48
@@ -127,12 +128,52 @@ def forest(results: Sequence[Result]) -> Picture:
     return Picture(caption, _svg(axes))
 
 
-def probe(answer: Answer) -> Picture:
-    limits = [limit for row in answer.rows for limit in (row.low, row.high)]
-    axes = _interval_axes([(row.label, row.note) for row in answer.rows], limits, answer.axis)
-    for number, row in enumerate(answer.rows):
-        _interval(axes, number, row.value, row.low, row.high)
-    return Picture(answer.sentence, _svg(axes))
+def specification_curve(found: Probes) -> Picture:
+    """Each variant's estimates, sorted, above the choices that it made (Simonsohn et al. 2020)."""
+
+    def height(one: Specification) -> float:
+        return one.estimates["crowding"].value if "crowding" in one.estimates else -math.inf
+
+    ordered = sorted(found.specifications, key=height)
+    own = found.specifications[0].choices
+    rows = [
+        (key, v)
+        for key in own
+        for v in sorted({one.choices[key] for one in ordered}, key=_numbers_first)
+    ]
+    ratios = [7] * len(CURVES) + [len(rows)]
+    figure = Figure(figsize=(6, 0.165 * sum(ratios) + 0.5), layout="constrained")
+    *panels, choices = figure.subplots(len(ratios), sharex=True, height_ratios=ratios)
+    for place, one in enumerate(ordered):
+        colour = _colour(one)
+        for axes, name in zip(panels, CURVES, strict=True):
+            if estimate := one.estimates.get(name):
+                axes.plot([place, place], [estimate.low, estimate.high], color=colour)
+                axes.plot(place, estimate.value, "o", color=colour, markersize=4)
+        for key, value in one.choices.items():
+            shade = 1 if one.changed in (key, None) else 0.2
+            choices.plot(place, rows.index((key, value)), "s", color=colour, alpha=shade, ms=5)
+    for axes, name in zip(panels, CURVES, strict=True):
+        axes.axhline(0, color=GREY, linewidth=0.6, linestyle=":")
+        axes.set_ylabel(name.replace(" given", "\ngiven"), rotation=0, ha="right", va="center")
+    for row in range(1, len(rows)):
+        if rows[row][0] != rows[row - 1][0]:
+            choices.axhline(row - 0.5, color=GREY, linewidth=0.4)
+    choices.set_yticks(range(len(rows)), [wording.printable(" ".join(row)) for row in rows], size=9)
+    choices.set(ylim=(len(rows) - 0.5, -0.5), xticks=[])
+    return Picture(probes.caption(), _svg(choices))
+
+
+def _numbers_first(value: str) -> tuple[float, str]:
+    return math.inf if value[0].isalpha() else float(value), value
+
+
+def _colour(one: Specification) -> str:
+    if one.changed is None:
+        return BLUE
+    if one.is_placebo:
+        return PALE
+    return RED if one.turned else INK
 
 
 def scatters(results: Sequence[Result]) -> list[Picture]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence
+from replication.judge.probes import Specification
 from replication.judge.verdicts import Result
 from replication.report import probes, provenance, reasons, wording
 
@@ -49,9 +50,22 @@ def _claims(assessment: Assessment) -> list[dict[str, Any]]:
     return [_claim(result, assessment.evidence) for result in assessment.results]
 
 
+def _variant(one: Specification) -> dict[str, Any]:
+    return {
+        "label": probes.label(one),
+        "choices": one.choices,
+        "turned": one.turned,
+        "claims": {result.id: figures_of(result) for result in one.results},
+        "curves": {
+            name: {"estimate": found.value, "low": found.low, "high": found.high}
+            for name, found in one.estimates.items()
+        },
+    }
+
+
 def _run(assessment: Assessment) -> dict[str, Any]:
     evidence = assessment.evidence
-    manifest = evidence.manifest
+    manifest, found = evidence.manifest, assessment.probes
     return {
         "name": evidence.name,
         "question": wording.question(evidence),
@@ -63,7 +77,8 @@ def _run(assessment: Assessment) -> dict[str, Any]:
         "health": manifest.findings.model_dump() if manifest and manifest.findings else None,
         "provenance": dict(provenance.provenance_rows(evidence)),
         "command": provenance.command(evidence),
-        "probes": [asdict(answer) for answer in probes.answers(assessment)],
+        "variants": [_variant(one) for one in found.specifications] if found else [],
+        "luck": found.luck if found else {},
         "samples": [_run(sample) | {"claims": _claims(sample)} for sample in assessment.samples],
     }
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence
+from replication.judge.probes import Probes
 from replication.judge.verdicts import Result
 from replication.report import probes, reasons, wording
 from replication.report.side_by_side import side_by_side
@@ -76,13 +77,27 @@ def explanations(results: Sequence[Result], evidence: Evidence) -> Iterator[str]
         yield ""
 
 
+def variant_table(found: Probes) -> Iterator[str]:
+    variant, *claims = probes.header(found)
+    yield from wrapped(f"{probes.TITLE} {probes.lead(found)}")
+    yield from (f"  {number}: {id_}" for number, id_ in enumerate(claims, start=1))
+    rows = [[variant, *(str(number + 1) for number in range(len(claims)))]]
+    for one in found.specifications:
+        marks = ["*" if result.id in one.turned else " " for result in one.results]
+        cells = zip(one.results, marks, strict=True)
+        rows.append([probes.label(one), *(_in_short(result) + mark for result, mark in cells)])
+    yield from (f"  {line}" for line in aligned(rows, right=range(1, len(rows[0]))))
+    yield "S supported, R refuted, I inconclusive, * turned."
+    for note in probes.notes(found):
+        yield from wrapped(note)
+    yield ""
+
+
 def details(assessment: Assessment) -> Iterator[str]:
     failed = [result for result in assessment.results if result.verdict == "fail"]
     yield from explanations(failed, assessment.evidence)
-    for answer in probes.answers(assessment):
-        yield from wrapped(answer.question)
-        yield from wrapped(answer.sentence)
-        yield ""
+    if assessment.probes:
+        yield from variant_table(assessment.probes)
     if health := wording.health_rows(assessment.evidence):
         yield from aligned(health)
         yield ""

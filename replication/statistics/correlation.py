@@ -145,12 +145,3 @@ def mean_contrast(scores: Sequence[Correlation], baselines: Sequence[Correlation
         constant_controls=tuple(dropped),
         p_is_bound=on_rarer_side == 0,
     )
-
-
-def highest_reachable(half_agreement: float) -> float:
-    """The best correlation that any predictor can have with a noisy mean.
-
-    From the correlation r between its two halves, the Spearman-Brown reliability of the whole is
-    2r / (1 + r). The ceiling is the square root of that.
-    """
-    return math.sqrt(2 * half_agreement / (1 + half_agreement))

@@ -103,8 +103,9 @@ class Study(Document):
         Flag("X"),
     ] = 1.0
     """The multiple of the decoder row that is added, or a rule that gives it."""
-    directions: Literal["decoder", "random"] = "decoder"
-    """Steer along decoder rows or, as a placebo, along random directions of the same norm."""
+    directions: Literal["decoder", "random", "matched"] = "decoder"
+    """Steer along decoder rows or, as a placebo, along random directions of the same norm.
+    Matched ones are also as crowded as the rows."""
     threshold: Annotated[Positive, Flag("X")] = 0.05
     """The change in a downstream activation that counts as collateral."""
     neighbours: Count = NEIGHBOURS

@@ -179,7 +179,7 @@ def test_a_run_folder_of_format_1_opens_whole(tmp_path):
     for claim in (c for c in written if c["estimate"] is not None and c["id"] != withdrawn):
         assert estimates(assessment)[claim["id"]].value == pytest.approx(claim["estimate"])
     assert len(replication.rank(FORMAT_1)) == 100
-    assert len(assessment.probes) == 7
+    assert assessment.probes.specifications[-1].choices["directions"] == "random"
     assert assessment.evidence.manifest.command.startswith("replication probe synthetic-causal")
     replication.save_reports([assessment], tmp_path)
     assert "variance explained" in (tmp_path / "report.html").read_text()

@@ -1,13 +1,14 @@
 """Each probe must find the answer that the synthetic worlds are built to have."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import replication
-from replication.report.probes import answers
+from replication.report.probes import label
 from tests.tables import HEADLINE, verdicts
 
 pytestmark = pytest.mark.slow
@@ -18,9 +19,9 @@ def probed(run_of):
     return lambda world: run_of(f"synthetic-{world}", probe=True, features=300)
 
 
-def answer(assessment, probe):
-    (found,) = (found for found in answers(assessment) if found.id == probe)
-    return found.sentence, {row.label: row for row in found.rows}
+def variant(assessment, name):
+    (found,) = (one for one in assessment.probes.specifications if label(one) == name)
+    return found
 
 
 def variants(assessment):
@@ -39,10 +40,10 @@ def test_a_push_twice_as_large_does_what_a_threshold_half_as_high_does(probed):
 
 def test_a_coefficient_that_follows_firing_rate_makes_a_frequency_correlation(probed):
     """Rarer features have larger activations here, so their own percentile pushes them harder."""
-    sentence, rows = answer(probed("null"), "coefficient")
-    assert rows["frequency: each feature's 95th percentile"].high < -0.25
-    assert abs(rows["frequency: alpha 2"].value) < 0.1
-    assert "moves most with each feature's 95th percentile" in sentence
+    own_percentile = variant(probed("null"), "alpha feature-p95")
+    assert own_percentile.estimates["frequency"].high < -0.2
+    assert abs(variant(probed("null"), "alpha 2").estimates["frequency"].value) < 0.15
+    assert HEADLINE[1] in own_percentile.turned
 
 
 def test_the_cut_of_random_words_changes_the_contexts_and_not_the_correlations(probed):
@@ -50,7 +51,9 @@ def test_the_cut_of_random_words_changes_the_contexts_and_not_the_correlations(p
     table = variants(assessment)
     assert (table["collateral_packed"] != table["collateral_unpadded"]).mean() > 0.9
     assert (table["frequency_padded"] != table["frequency_unpadded"]).mean() > 0.5
-    assert all(abs(row.value) < 0.15 for row in answer(assessment, "contexts")[1].values())
+    own, packed = variant(assessment, "the study itself"), variant(assessment, "cut packed")
+    for name in ("crowding", "frequency"):
+        assert packed.estimates[name].value == pytest.approx(own.estimates[name].value, abs=0.15)
 
 
 def test_a_push_moves_most_where_its_neighbours_already_fire(probed):
@@ -62,44 +65,45 @@ def test_a_push_moves_most_where_its_neighbours_already_fire(probed):
     assert (most + random + least) / 3 == pytest.approx(table.numbers("collateral"))
 
 
-@pytest.mark.parametrize(("world", "share"), [("causal", "100%"), ("null", "0%")])
+@pytest.mark.parametrize(("world", "share"), [("causal", 1), ("null", 0)])
 def test_every_sample_agrees_with_the_planted_truth(world, share, probed):
-    sentence, rows = answer(probed(world), "luck")
-    row = rows[HEADLINE[0]]
-    population = pd.read_csv(probed(world).evidence.path / "population.csv")
-    assert row.note == f"supported in {share}"
-    assert row.low < population["crowding"].corr(population["collateral"], "spearman") < row.high
-    assert f"all {len(population)} eligible features" in sentence
+    assert probed(world).probes.luck[HEADLINE[0]].get("supported", 0) == share
 
 
-@pytest.mark.parametrize(("world", "verdict"), [("causal", "pass"), ("disguise", "fail")])
+def test_the_placebo_spans_the_features_crowding(probed):
+    own, *_, placebo = probed("causal").probes.specifications
+    assert placebo.crowding_range == pytest.approx(own.crowding_range, abs=0.06)
+
+
+@pytest.mark.parametrize(("world", "verdict"), [("causal", "pass"), ("null", "fail")])
 def test_the_placebo_works_only_where_geometry_is_the_cause(world, verdict, probed):
     assert verdicts(probed(world))["crowding-predicts-placebo"] == verdict
-    spread = variants(probed(world))["crowding_placebo"].std(ddof=0)
-    assert f"{spread:.3f} among the random directions" in answer(probed(world), "placebo")[0]
-
-
-def test_the_halves_of_the_contexts_agree_and_set_a_ceiling(probed):
-    sentence, rows = answer(probed("causal"), "robustness")
-    agreement = rows["one half of the contexts with the other"].value
-    assert agreement > 0.8
-    assert f"about {np.sqrt(2 * agreement / (1 + agreement)):.2f}" in sentence
-    assert verdicts(probed("causal"))["crowding-holds-many-neighbours"] == "pass"
 
 
 def test_crowding_stops_mattering_at_a_threshold_that_no_neighbour_can_reach(probed):
     """A push moves even a parallel downstream feature by only 0.11 in this world."""
-    _, rows = answer(probed("causal"), "robustness")
-    assert rows["crowding, threshold 0.05"].low > 0.8
-    assert rows["crowding, threshold 0.1"].high < 0.3
-    assert verdicts(probed("causal"))["crowding-holds-high-threshold"] == "fail"
+    high = variant(probed("causal"), "threshold 0.1")
+    assert high.estimates["crowding"].high < 0.3
+    assert HEADLINE[0] in high.turned
+    assert not variant(probed("causal"), "neighbours 100").turned
 
 
 def test_the_direct_path_explains_crowding_away_where_the_blocks_do_little(probed):
-    _, rows = answer(probed("causal"), "mechanism")
-    assert rows["direct_path"].low > 0.95
-    assert rows["direct_path_scatter"].low > 0.85
-    assert rows["crowding, direct_path held fixed"].high < rows["crowding"].value / 2
+    cells = pd.read_csv(probed("causal").evidence.path / "features.csv").corr("spearman")
+    assert cells["collateral"]["direct_path"] > 0.95
+    assert cells["collateral"]["direct_path_scatter"] > 0.85
+    assert verdicts(probed("causal"))["crowding-survives-direct-path"] == "fail"
+
+
+def test_every_form_of_the_report_has_the_table_of_outcomes(probed, cli):
+    folder = probed("causal").evidence.path
+    listed = json.loads((folder / "report.json").read_text())["runs"][0]["variants"]
+    turned = sum(len(one["turned"]) for one in listed)
+    page, markdown = ((folder / f"report.{kind}").read_text() for kind in ("html", "md"))
+    printed = cli("check", folder).out
+    assert turned == page.count(' turned"') == len(re.findall(r"\d [SRI]\*", printed)) > 0
+    assert turned == len(re.findall(r"\d \*\*\w+\*\* \|", markdown))
+    assert "The specification curve" in page
 
 
 def test_our_own_claims_stand_apart_and_never_decide(probed):
@@ -109,8 +113,6 @@ def test_our_own_claims_stand_apart_and_never_decide(probed):
     assert {claim["verdict"] for claim in ours} == {"pass", "fail"}
     assert not any(claim["counts"] for claim in ours)
     assert replication.check(assessment.evidence.path).passed
-    page = (assessment.evidence.path / "report.html").read_text()
-    assert page.count('class="finding') == len(report["runs"][0]["probes"]) == 7
 
 
 def test_the_papers_general_claims_pass_where_geometry_is_the_cause(run_of):

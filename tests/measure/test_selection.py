@@ -83,3 +83,22 @@ def test_a_placebo_has_its_features_norm_and_not_its_direction():
     drawn = selection.choose_directions(decoder, np.arange(4), study(directions="random"))
     assert drawn.norm(dim=1).tolist() == pytest.approx(decoder.norm(dim=1).tolist(), rel=1e-5)
     assert torch.cosine_similarity(drawn, decoder).abs().max() < 0.2
+
+
+def test_a_matched_placebo_has_its_features_norm_and_cosines_with_their_neighbours():
+    generator = torch.Generator().manual_seed(0)
+    clusters = (
+        torch.randn(6, 1, 400, generator=generator) * torch.linspace(0.3, 1, 6)[:, None, None]
+    )
+    decoder = (clusters + torch.randn(6, 30, 400, generator=generator)).flatten(0, 1)
+    decoder[::2] *= -2
+    drawn = selection.choose_directions(decoder, np.arange(180), study(directions="matched"))
+    assert drawn.norm(dim=1).tolist() == pytest.approx(decoder.norm(dim=1).tolist(), rel=1e-5)
+
+    def crowding(rows):
+        cosines = torch.cosine_similarity(rows[:, None], decoder, dim=2).abs().fill_diagonal_(0)
+        return cosines.topk(20).values.mean(1)
+
+    assert crowding(decoder).std() > 0.1
+    assert (crowding(drawn) - crowding(decoder)).abs().quantile(0.9) < 0.01
+    assert torch.cosine_similarity(drawn, decoder).max() < 0.6

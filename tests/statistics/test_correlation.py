@@ -9,7 +9,6 @@ from scipy import stats
 from replication.statistics import bootstrap
 from replication.statistics.correlation import (
     Correlation,
-    highest_reachable,
     mean_contrast,
     prediction_interval,
 )
@@ -240,10 +239,3 @@ def test_no_prediction_depends_on_its_own_rows_target(frame):
     unmoved = held_out_predictions(predictors, target) == before
     assert unmoved[7]
     assert unmoved.sum() == 60
-
-
-def test_the_ceiling_is_the_correlation_of_a_noisy_mean_with_its_truth():
-    truth, one, other = np.random.default_rng(0).normal(size=(3, 200_000))
-    one, other = truth + 1.5 * one, truth + 1.5 * other
-    found = highest_reachable(np.corrcoef(one, other)[0, 1])
-    assert found == pytest.approx(np.corrcoef(truth, one + other)[0, 1], abs=0.005)
