@@ -119,7 +119,7 @@ def show_steering(what: str, timed: Timed, theirs: Baseline, target: str = "") -
     row(what, *times, f"{theirs.per_feature / timed.per_feature:.0f}", target, "")
 
 
-def show_shares(cold: Timed, many: Timed, peak: float) -> None:
+def show_shares(cold: Timed, many: Timed, damaged: Timed, peak: float) -> None:
     """The arithmetic that GPT-2 needs at layers 8 to 10, counting matrix products alone."""
     width, d_sae, contexts = 768, 24_576, 2048
     block, product = 24 * width**2, 2 * width
@@ -136,6 +136,7 @@ def show_shares(cold: Timed, many: Timed, peak: float) -> None:
         (many, "predictors", many.features * product * d_sae),
         (many, "scatter model", many.features * product * (2 * 3072 + 2048)),
         (many, "steering", many.features * 48 * pair),
+        (damaged, "damage", (damaged.features + 32) * 12 * 23 * (4 * block + product * 50_257)),
     ):
         seconds = timed.stages[stage]
         share = f"{flops / seconds / peak:.0%}" if flops else ""
@@ -199,6 +200,9 @@ def main(
     print(f"Kernels, on both sides: {Kernels.of(where)}")
     header("what", "notebook's method", "this suite", "times faster", "goal", "peak memory")
     cold, many, theirs = show_gpt2(gpt2["standard"], where)
+    damaged = run(gpt2["standard"], where, "damage", "--measure", "damage")
+    cost = damaged.cost
+    row("300 features with damage", "", f"{cost.seconds:.0f} s", "", "", f"{cost.gigabytes:.2f} GB")
     others = {"GPT-2, TopK": gpt2["topk"]}
     if not random_weights:
         name = "EleutherAI/pythia-70m-deduped"
@@ -219,7 +223,7 @@ def main(
         show("300 features, 20,480 contexts", long, theirs.study() + 9 * theirs.clean_pass)
     if large_shapes:
         show_large_shapes(folder, where)
-    show_shares(cold, many, peak_flops(where))
+    show_shares(cold, many, damaged, peak_flops(where))
 
 
 if __name__ == "__main__":

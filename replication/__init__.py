@@ -7,14 +7,25 @@ from typing import TYPE_CHECKING
 from replication.errors import ReplicationError
 
 if TYPE_CHECKING:
-    from replication.api import check, check_published, measure_features, rank, run, save_reports
+    from replication.api import (
+        check,
+        check_published,
+        generate,
+        measure_features,
+        rank,
+        rank_directions,
+        run,
+        save_reports,
+    )
 
 __all__ = [
     "ReplicationError",
     "check",
     "check_published",
+    "generate",
     "measure_features",
     "rank",
+    "rank_directions",
     "run",
     "save_reports",
 ]

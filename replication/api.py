@@ -18,10 +18,10 @@ from replication.judge.assessment import Assessment, assess
 from replication.judge.claims import ClaimFile, column_name, load_claims
 from replication.judge.evidence import Evidence, load_evidence, told_apart
 from replication.judge.published import load_published
-from replication.ranking import rank_dictionary, rank_run
+from replication.ranking import Ranking, check_steered, rank_dictionary, rank_measured, rank_run
 from replication.report.notebook import DisplayedAssessment
 from replication.study.corpus import check_corpus_file
-from replication.study.load import resolve_study
+from replication.study.load import resolve_for_directions, resolve_study
 from replication.study.objects import plain_ids, split_objects
 
 if TYPE_CHECKING:
@@ -51,6 +51,8 @@ def run(
     clean_passes = Cache.of_user() if cache else None
     # All that can be refused before the seconds that torch takes to import.
     check_corpus_file(resolved.study.corpus)
+    if probe and resolved.study.downstream is None:
+        raise ReplicationError("probe: its variants are of collateral, which needs --downstream")
     if folder:
         store.RunFolder(folder).refuse_other_contents(resolved.name, identity.settings(resolved))
 
@@ -122,16 +124,82 @@ def rank(
     source: "PathLike | SAE[Any]",
     *,
     features: Iterable[int] | None = None,
+    by: str | None = None,
     device: "str | torch.device | None" = None,
 ) -> pd.DataFrame:
-    """Features from the cleanest on: a run folder's by collateral, or an SAE's by crowding."""
+    """A run folder's features in order, or an SAE's by crowding.
+
+    A run is ordered by on-target effect per damage if it measured damage, and otherwise by
+    collateral. `by` names another column.
+    """
+    return ranking_of(source, features, by, device).table
+
+
+def ranking_of(
+    source: "PathLike | SAE[Any]", features: Iterable[int] | None, by: str | None, device: object
+) -> Ranking:
     ids = None if features is None else plain_ids(features)
     if not isinstance(source, str | os.PathLike):
         named, objects = split_objects({"steered": source})
-        return rank_dictionary(named["steered"], ids, device, objects["steered"])
+        return rank_dictionary(named["steered"], ids, by, device, objects["steered"])
     if (_path(source) / store.MANIFEST).is_file():
-        return rank_run(_path(source), ids)
-    return rank_dictionary(expand_home(source), ids, device)
+        return rank_run(_path(source), ids, by)
+    return rank_dictionary(expand_home(source), ids, by, device, None)
+
+
+def rank_directions(
+    directions: Any,
+    *,
+    hook: str,
+    by: str | None = None,
+    device: "str | torch.device | None" = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Measure the damage of your own directions at a hook, with no SAE, and rank them.
+
+    `directions` is a vector, several, or a mapping of names to vectors; their norms do not matter.
+    `options` are the keys of a study that bear on damage, such as `model`, `corpus` and `doses`.
+    The table of random directions at the same dose is `attrs["random"]`, as a dict of columns.
+    """
+    resolved = resolve_for_directions(**options)
+
+    from replication.measure.state import own_state
+
+    with own_state(device) as chosen_device:
+        from replication.measure.directions import measure_directions
+
+        columns, random = measure_directions(directions, hook, resolved, chosen_device)
+    table = rank_measured(columns, random, by).table
+    table.attrs["random"] = random.to_dict("list")
+    return table
+
+
+def generate(
+    run: PathLike,
+    features: Iterable[int],
+    *,
+    model: Any = None,
+    tokenizer: Any = None,
+    device: "str | torch.device | None" = None,
+) -> pd.DataFrame:
+    """Seeded text with each feature steered at a run's dose, beside the same draws unsteered.
+
+    The run must have measured damage. Its model is loaded again, unless it is given.
+    """
+    path, ids = _path(run), plain_ids(features)
+    loaded = {"model": model, "tokenizer": tokenizer}
+    _, given = split_objects({key: value for key, value in loaded.items() if value is not None})
+    manifest, table = store.RunFolder(path).finished(), pd.read_csv(path / store.FEATURES)
+    if "damage" not in table:
+        raise ReplicationError(f"{path} has no dose to generate at; run with --measure damage")
+    check_steered(path, ids, table["feature"])
+
+    from replication.measure.state import own_state
+
+    with own_state(device) as chosen_device:
+        from replication.measure.generation import generate_for_run
+
+        return generate_for_run(path, manifest, ids, given, chosen_device)
 
 
 def check_all(

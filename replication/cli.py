@@ -161,24 +161,37 @@ def check(
 def rank(
     source: Annotated[str, typer.Argument(metavar="RUN_DIR|SAE", help=f"A run folder, or {SAE}.")],
     features: Annotated[
-        str | None, option("I,J", "Rank just these ids.", "--feature-ids", "--features")
+        str | None,
+        option(
+            "I,J",
+            "Just these ids. With damage, also text that each steers.",
+            "--feature-ids",
+            "--features",
+        ),
     ] = None,
+    by: Annotated[str | None, option("COLUMN", "Order a run by this column.")] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many to print.")] = 20,
     out: Annotated[Path | None, option("FILE", "Save every row as CSV, in a new file.")] = None,
     device: Device = None,
 ) -> None:
-    """Rank features, cleanest first: a run's by collateral, an SAE's by crowding."""
+    """Rank features: a run's by effect per damage, or else by collateral; an SAE's by crowding."""
     from replication import api
     from replication.report import ranking
+    from replication.report.wording import printable
 
     out = Path(expand_home(out)) if out else None
     if out and out.exists():
         raise ReplicationError(f"{out} exists; remove it or choose another --out")
     ids = None if features is None else options.parse_ids(features)
-    table = api.rank(source, features=ids, device=device)
+    ranked = api.ranking_of(source, ids, by, device)
     if out:
-        write_text(out, ranking.as_csv(table))
-    print(*ranking.render(table, max(top, len(ids or []))), sep="\n")
+        write_text(out, ranking.as_csv(ranked.table))
+    print(*ranking.render(ranked, max(top, len(ids or []))), sep="\n", flush=True)
+    if ids and "damage" in ranked.table:
+        try:
+            print(*ranking.render_generations(api.generate(source, ids, device=device)), sep="\n")
+        except ReplicationError as error:  # The ranking stands without the model.
+            print(f"No text was generated: {printable(error)}", file=sys.stderr)
 
 
 @app.command()

@@ -1,60 +1,98 @@
-"""Features ranked by how cleanly they steer: a run's by collateral, or an SAE's by crowding."""
+"""Features or directions in order: by what they achieve for their damage, or by another column."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from replication.errors import ReplicationError
+from replication.errors import ReplicationError, suggestion
 from replication.folder import store
+from replication.folder.manifest import Manifest
+from replication.judge.claims import column_name
 from replication.statistics.estimate import Z_95
+from replication.study.families import FAMILIES
+
+BEST, PREDICTED = "on_target_per_damage", "damage_predicted"
+# More is better in the columns that open with these. In all others the lowest comes first.
+HIGHEST_FIRST = ("on_target", "stability", "pairwise_cosine")
+DAMAGE_COLUMNS = [BEST, "on_target", "damage", "damage_se", "loss_rise"]
+OTHER_COLUMNS = ["collateral", "low", "high", "effect", "stability", "crowding", "frequency"]
 
 
-def rank_run(path: Path, features: Sequence[int] | None) -> pd.DataFrame:
-    """A run's features from the lowest collateral on, with what each moves and where it fires."""
+@dataclass(frozen=True)
+class Ranking:
+    """A table in order, and what its reader must be told of it."""
+
+    table: pd.DataFrame
+    by: str
+    manifest: Manifest | None = None
+    random: pd.DataFrame | None = None
+    """The same columns for random directions at the same dose."""
+    random_places: tuple[int, int] | None = None
+    """How many rows come before the best of those, and before the median one."""
+
+    @property
+    def is_highest_first(self) -> bool:
+        return self.by.startswith(HIGHEST_FIRST)
+
+
+def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Ranking:
+    """A run's features, with what each promotes, what it moves and where it fires."""
     manifest = store.RunFolder(path).finished()
     measured = pd.read_csv(path / store.FEATURES)
-    if unknown := sorted(set(features or []) - set(measured["feature"])):
+    by = _chosen_column(by, measured, path)
+    if "collateral" in measured:
+        margin = Z_95 * measured["collateral_se"]
+        measured["low"] = (measured["collateral"] - margin).clip(lower=0)
+        measured["high"] = measured["collateral"] + margin
+    shown = ["feature", by, *DAMAGE_COLUMNS, *OTHER_COLUMNS, "dose"]
+    table = measured.filter(list(dict.fromkeys(shown))).assign(**_descriptions(path))
+    if by == PREDICTED:
+        whole = pd.read_csv(path / str(FAMILIES[PREDICTED].file)).set_index("feature")
+        table = table.set_index("feature").reindex(whole.index).assign(**whole).reset_index()
+    if features is not None:
+        check_steered(path, features, table["feature"])
+        table = table[table["feature"].isin(features)]
+    if manifest.study["directions"] != "decoder":
+        table = table.assign(placebo=manifest.study["directions"])
+    elif manifest.findings:
+        table = with_links(table, manifest.findings.neuronpedia_id)
+    random = pd.read_csv(path / str(FAMILIES["damage"].file)) if "damage" in measured else None
+    return _ordered(table, by, random, manifest)
+
+
+def check_steered(path: Path, features: Sequence[int], steered: "pd.Series[int]") -> None:
+    if unknown := sorted(set(features) - set(steered)):
         raise ReplicationError(
             f"{path} did not steer feature {unknown[0]}; measure it by a new run with "
-            f"--feature-ids {','.join(map(str, features or []))}"
+            f"--feature-ids {','.join(map(str, features))}"
         )
-    with np.load(path / store.DETAILS) as details, np.load(path / store.SELECTION) as selection:
-        moved, moved_by, contexts = details["moved"], details["moved_by"], selection["contexts"]
-        activations = details["top_activations"]
-    texts = json.loads((path / store.TEXTS).read_bytes())
 
-    margin = Z_95 * measured["collateral_se"]
-    table = measured[["feature", "collateral"]].assign(
-        low=(measured["collateral"] - margin).clip(lower=0),
-        high=measured["collateral"] + margin,
-        **measured.filter(["effect", "stability", "crowding", "frequency"]),
-        moves_most=[_listed(ids, changes) for ids, changes in zip(moved, moved_by, strict=True)],
+
+def rank_measured(
+    columns: Mapping[str, NDArray[Any]], random: pd.DataFrame, by: str | None
+) -> Ranking:
+    """A caller's own directions, from their columns."""
+    table = pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
+    by = _chosen_column(by, table, "directions")
+    return _ordered(
+        table.assign(promotes=list(map(_quoted, columns["promoted_texts"]))), by, random
     )
-    for place, values in enumerate(activations.T):
-        # The activation leads, so that no spreadsheet takes the text for a formula.
-        table[f"context_{place + 1}"] = [
-            f"({value:.3g}) {texts[str(number)]}" if value > 0 else ""
-            for value, number in zip(values, contexts[:, place], strict=True)
-        ]
-    if features is not None:
-        table = table[table["feature"].isin(features)]
-    ranked = table.sort_values(["collateral", "feature"], ignore_index=True)
-    return with_links(ranked, manifest.findings.neuronpedia_id if manifest.findings else None)
-
-
-def _listed(ids: Sequence[int], changes: Sequence[float]) -> str:
-    pairs = zip(ids, changes, strict=True)
-    return ", ".join(f"{id_} ({change:.2g})" for id_, change in pairs if change > 0)
 
 
 def rank_dictionary(
-    source: str, features: Sequence[int] | None, device: object, given: object = None
-) -> pd.DataFrame:
+    source: str, features: Sequence[int] | None, by: str | None, device: object, given: object
+) -> Ranking:
     """An SAE's features from the least crowded on. `given` is the SAE, if it is already loaded."""
+    if by and column_name(by) != "crowding":
+        raise ReplicationError(f"--by: an SAE alone has only crowding; rank a run to use '{by}'")
+
     from replication.measure.state import own_state  # It imports torch.
 
     with own_state(device) as chosen:
@@ -62,7 +100,75 @@ def rank_dictionary(
 
         ids, crowding, neuronpedia_id = dictionary_crowding(source, given, features, chosen)
     table = pd.DataFrame({"feature": ids, "crowding": crowding})
-    return with_links(table.sort_values(["crowding", "feature"], ignore_index=True), neuronpedia_id)
+    return _ordered(with_links(table, neuronpedia_id), "crowding")
+
+
+def _chosen_column(by: str | None, table: pd.DataFrame, origin: object) -> str:
+    if by is None:
+        return BEST if BEST in table else "collateral"
+    if column_name(by) not in table:
+        raise ReplicationError(
+            f"--by: {origin} has no column '{by}'; {suggestion(by, table.columns)} "
+            "(--measure adds more)"
+        )
+    return column_name(by)
+
+
+def _ordered(
+    table: pd.DataFrame,
+    by: str,
+    random: pd.DataFrame | None = None,
+    manifest: Manifest | None = None,
+) -> Ranking:
+    """Ties keep their order, which is that of the ids."""
+    sign = -1 if by.startswith(HIGHEST_FIRST) else 1
+    table = table.sort_values(by, ascending=sign > 0, kind="stable", ignore_index=True)
+    if random is None or by not in random:
+        return Ranking(table, by, manifest, random)
+    ours, theirs = sign * table[by].to_numpy(), sign * random[by].to_numpy()
+    table["beats_random"] = (ours[:, None] < theirs).mean(1)
+    places = int((ours < theirs.min()).sum()), int((ours < np.median(theirs)).sum())
+    return Ranking(table, by, manifest, random, places)
+
+
+def _descriptions(path: Path) -> dict[str, list[str]]:
+    """The columns of text. None opens with a user's text, which a spreadsheet might run."""
+    with np.load(path / store.DETAILS) as saved, np.load(path / store.SELECTION) as selection:
+        details = {name: saved[name] for name in saved if name != "steering_vector"}
+        contexts = selection["contexts"]
+    texts, columns = json.loads((path / store.TEXTS).read_bytes()), {}
+    if "promoted_texts" in details:
+        columns["promotes"] = list(map(_quoted, details["promoted_texts"]))
+    if "side_effects" in details:
+        ids, changes = details["side_effects"], details["side_effect_changes"]
+        names = details.get("side_effect_texts", np.empty((*ids.shape, 0), str))
+        columns["moves_most"] = list(map(_side_effects, ids, changes, names))
+        columns["twin"] = [str(twin) if twin >= 0 else "" for twin in details["twin"][:, 0]]
+    elif "moved" in details:  # Earlier releases kept only the size of a change.
+        columns["moves_most"] = [
+            ", ".join(f"{id_} (±{size:.2g})" for id_, size in zip(*row, strict=True) if size)
+            for row in zip(details["moved"], details["moved_by"], strict=True)
+        ]
+    for place, values in enumerate(details["top_activations"].T):
+        columns[f"context_{place + 1}"] = [
+            f"({value:.3g}) {texts[str(number)]}" if value > 0 else ""
+            for value, number in zip(values, contexts[:, place], strict=True)
+        ]
+    return columns
+
+
+def _quoted(tokens: Sequence[str]) -> str:
+    return " ".join(json.dumps(token, ensure_ascii=False) for token in tokens)
+
+
+def _side_effects(
+    ids: Sequence[int], changes: Sequence[float], names: Sequence[Sequence[str]]
+) -> str:
+    return ", ".join(
+        f"{id_} ({change:+.2g}) {_quoted(tokens)}".rstrip()
+        for id_, change, tokens in zip(ids, changes, names, strict=True)
+        if change
+    )
 
 
 def with_links(table: pd.DataFrame, neuronpedia_id: str | None) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import torch
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoTokenizer
 
 from tests.builders import VOCABULARY, fitted_sae, measured, randomize, save_corpus, word_tokenizer
-from tests.oracle import PlainOracle, assert_rows_match
+from tests.oracle import PlainOracle, assert_damage_matches, assert_rows_match
 
 WIDTH, BLOCKS, CONTEXTS, TOKENS = 32, 4, 24, 10
 WORDS = word_tokenizer(VOCABULARY)
@@ -152,4 +152,6 @@ class TinyStudy:
                 **keys | sizes | options, corpus=corpus, alpha=alpha, out=out, cache=False
             )
         assert_rows_match(self.oracle, table.iloc[np.r_[:2, -2:0]], out, alpha)
+        if "damage" in table:
+            assert_damage_matches(self.oracle, table.iloc[[0, -1]], out)
         return manifest.findings.backend

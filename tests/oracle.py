@@ -75,18 +75,18 @@ class PlainOracle(Steering):
             self.model(torch.ones(1, 2).long(), use_cache=False)
         return next(blocks for blocks in lists if len(blocks) in (count, 4) and blocks[0] in ran)
 
-    def streams(self, tokens, push=0):
-        """At the final token: the stream at each hook, and the logits."""
+    def streams(self, tokens, push=0, at=-1):
+        """The stream at each hook, and the logits, at the positions that are pushed."""
         blocks, seen = self._blocks(), []
 
         def pushed(stream, by):
             stream = stream.clone()
-            stream[:, -1] += by
+            stream[:, at] += by
             return stream
 
         def visit(stream, by):
             stream = pushed(stream.reshape(*tokens.shape, stream.shape[-1]), by).view_as(stream)
-            seen.append(stream.reshape(*tokens.shape, -1)[:, -1].clone())
+            seen.append(stream.reshape(*tokens.shape, -1)[:, at].clone())
             return stream
 
         def on_input(module, by):
@@ -116,7 +116,7 @@ class PlainOracle(Steering):
                     writer = block.get_submodule(attention)
                     hooks.enter_context(on_output(writer, lambda out, by=scaled: pushed(out, by)))
                     hooks.enter_context(on_input(block.get_submodule(norm), 0))
-            logits = self.model(tokens, use_cache=False).logits[:, -1]
+            logits = self.model(tokens, use_cache=False).logits[:, at]
         return *seen, logits
 
     def forward(self, tokens, push=0):
@@ -126,6 +126,34 @@ class PlainOracle(Steering):
         if not any(config[key] for key in caps):
             logits = logits - logits.mean(-1, keepdim=True)
         return self.steered.encode(first), self.downstream.encode(second), logits
+
+
+def damage(oracle, tokens, direction, promoted, dose=0.4, centred=False):
+    """One direction's columns, from a PlainOracle."""
+    tokens, later = torch.as_tensor(tokens), slice(1, None)
+    stream, _, clean = oracle.streams(tokens, at=later)
+    norm = (stream - centred * stream.mean(-1, keepdim=True)).norm(dim=-1).mean()
+    steered = oracle.streams(tokens, dose * norm * direction / direction.norm(), later)[-1]
+    before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
+    kl = (before.exp() * (before - after)).sum(-1).mean(1)
+    gain = (after.exp() - before.exp())[..., promoted].sum(-1).mean().item()
+    return {
+        "damage": kl.mean().item(),
+        "damage_se": stats.sem(kl),
+        "loss_rise": (before - after)[:, :-1].gather(2, tokens[:, 2:, None]).mean().item(),
+        "on_target": gain,
+        "on_target_per_damage": gain / kl.mean().item(),
+    }
+
+
+def assert_damage_matches(oracle, table, folder, dose=0.4, suffix="", centred=False):
+    tokens = np.load(folder / "selection.npz")["damage_tokens"]
+    promoted = np.load(folder / "details.npz")["promoted"]
+    for number, row in table.iterrows():
+        direction = oracle.steered.W_dec[int(row["feature"])].detach()
+        expected = damage(oracle, tokens, direction, promoted[number], dose, centred)
+        found = {name: row[name + suffix] for name in expected}
+        assert found == pytest.approx(expected, rel=2e-3, abs=2e-5)
 
 
 def count_range(changes, threshold=0.05, rounding=1e-4):

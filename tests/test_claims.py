@@ -26,6 +26,8 @@ def cases(study, marks=()):
     groups = ["headline", "notebook"]
     if resolved.study.measure:
         groups += ["paper", "follow-up"]
+    if "damage" in resolved.study.families:
+        groups.append("damage")
     files = [file for file in load_claims() if is_about(file.claim, resolved.name, setting)]
     ids = {file.id for file in files}
     for file in files:

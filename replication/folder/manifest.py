@@ -47,6 +47,11 @@ class RunSummary(BaseModel):
     panel: int
     alpha: float | None
     """What the coefficient came to, if all features share one."""
+    alpha_share: float | None = None
+    """The median steering vector's norm, as a share of the final tokens' mean stream norm."""
+    dose: float | None = None
+    """That of the column `damage`, or of its prediction."""
+    median_damage: dict[str, float] = {}
     neuronpedia_id: str | None = None
 
 

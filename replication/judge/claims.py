@@ -19,7 +19,7 @@ from replication.documents import (
 )
 from replication.errors import ReplicationError
 
-Group = Literal["headline", "yours", "notebook", "paper", "follow-up", "probes"]
+Group = Literal["headline", "yours", "notebook", "paper", "follow-up", "damage", "probes"]
 
 
 def column_name(name: str) -> str:

@@ -57,6 +57,12 @@ class Evidence:
         return kinds.pop() if len(kinds) == 1 else "changed setting"
 
     @property
+    def lacks_downstream(self) -> bool:
+        """Whether it is of runs with only a steered SAE, which cannot measure collateral."""
+        manifests = [one.manifest for one in self.samples or [self]]
+        return all(manifest and not manifest.study["downstream"] for manifest in manifests)
+
+    @property
     def setting(self) -> str | None:
         """The study, unless an option or another protocol took the evidence out of its setting."""
         if self.manifest and self.manifest.changed:

@@ -18,7 +18,7 @@ WEIGHTS = ("model", "steered", "downstream")
 # The keys of a study that choose a sample, add columns or describe it. The rest are its protocol.
 NOT_PROTOCOL = {
     *("features", "seed"),
-    *("measure", "other_thresholds", "other_neighbours", "fresh_contexts"),
+    *("measure", "other_thresholds", "other_neighbours", "fresh_contexts", "doses"),
     *("question", "evidence", "known", "extends"),
 }
 # Room for a table that was rounded to three decimals. Two dictionaries differ by about 0.05.
@@ -42,6 +42,8 @@ def pool(samples: Sequence[Evidence], name: str = "pool") -> Evidence:
             difference = f"they are of different studies, {one.study} and {other.study}"
         else:
             difference = _between_shared_features(ours, theirs) or _between_spreads(ours, theirs)
+        if "dose" in ours and "dose" in theirs and set(ours["dose"]) != set(theirs["dose"]):
+            difference = "their damage was measured at different doses"
         if difference:
             raise ReplicationError(f"{one.name} and {other.name} cannot be pooled: {difference}")
 
@@ -67,7 +69,7 @@ def _between_runs(one: Evidence, ours: Manifest, other: Evidence, theirs: Manife
     if ours.measurement != theirs.measurement:
         return "they are of releases that measured differently"
     for key in WEIGHTS:
-        if ours.hashes[key] != theirs.hashes[key]:
+        if ours.hashes.get(key) != theirs.hashes.get(key):
             return f"their '{key}' weights differ"
     # Weights and text are compared by content, since their paths may differ.
     for key in sorted(

@@ -37,6 +37,11 @@ class MissingColumns:
 
 
 @dataclass(frozen=True)
+class NoDownstreamSae:
+    """The claim was not run, because the run had only a steered SAE."""
+
+
+@dataclass(frozen=True)
 class Undefined:
     """The claim is inconclusive, because its statistic does not exist."""
 
@@ -48,7 +53,7 @@ class TooFewFeatures:
     """The claim is inconclusive, because it rests on too few features."""
 
 
-Obstacle = OtherStudies | MissingColumns | Undefined | TooFewFeatures
+Obstacle = OtherStudies | MissingColumns | NoDownstreamSae | Undefined | TooFewFeatures
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,8 @@ def judge(file: ClaimFile, evidence: Evidence) -> Result:
     if not is_about(claim, evidence.study, evidence.setting):
         return Result(file.id, claim, None, OtherStudies(_tested_on(claim, evidence.study)))
     if missing := [name for name in claim.statistic.columns if name not in table]:
+        if evidence.lacks_downstream and claim.group != "yours":
+            return Result(file.id, claim, None, NoDownstreamSae())
         if claim.needs_its_columns:
             raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
         return Result(file.id, claim, None, MissingColumns())

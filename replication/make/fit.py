@@ -20,6 +20,7 @@ from torch import Tensor
 from replication.errors import ReplicationError
 from replication.make.sparse import sparse_forward_pass
 from replication.measure.inputs.sae_files import read_sae
+from replication.measure.state import seed_torch
 from replication.progress import track
 from replication.study.recipe import Recipe
 
@@ -40,7 +41,7 @@ def fit(
     recipe: Recipe, stream: Tensor, metadata: SAEMetadata, device: torch.device, stage: str
 ) -> SAE[Any]:
     """An SAE of the raw stream, with unit decoder rows."""
-    _seed(recipe.seed, device)
+    seed_torch(recipe.seed, device)
     mean = stream.mean(0)
     scale = 1 / stream.var(0).mean().sqrt().item()
     shape: dict[str, Any] = {"d_in": len(mean), "d_sae": recipe.width, "metadata": metadata}
@@ -85,14 +86,6 @@ def fit(
         final.get_parameter("b_enc").data /= scale
     _check_finite((weight.half() for weight in final.parameters()), stage)  # As it is saved.
     return final
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    # torch.manual_seed would also seed the GPUs that are not in use, for good.
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
 
 
 def _check_finite(tensors: Iterable[Tensor], stage: str) -> None:

@@ -4,6 +4,7 @@ About one feature in fifty fires on a token, so five of a step's six matrix prod
 zeros. Only the encoder's forward product is needed whole.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -71,6 +72,10 @@ class _Decode(torch.autograd.Function):
         return of_values, at.by_feature(context.values, gradient), None
 
 
+_encode: Callable[..., Tensor] = _Encode.apply
+_decode: Callable[..., Tensor] = _Decode.apply
+
+
 def sparse_forward_pass(sae: Any, step_input: TrainStepInput) -> Any:
     """In place of `sae.training_forward_pass`, with the same loss and gradients.
 
@@ -91,8 +96,8 @@ def sparse_forward_pass(sae: Any, step_input: TrainStepInput) -> Any:
     # TopK multiplies by the decoder's norms to choose, and divides by them again to decode.
     known = at.values / norms.detach() if is_topk else at.values
     bias = (sae.b_enc - sae.b_dec @ sae.W_enc.detach()).gather(0, at.features)
-    values = _Encode.apply(sae.W_enc, x - sae.b_dec.detach(), known - bias.detach(), at) + bias
-    sae_out = _Decode.apply(values, sae.W_dec, at) + sae.b_dec
+    values = _encode(sae.W_enc, x - sae.b_dec.detach(), known - bias.detach(), at) + bias
+    sae_out = _decode(values, sae.W_dec, at) + sae.b_dec
     loss = (sae_out - x).square().sum()
     if not is_topk:
         loss = loss + step_input.coefficients["l1"] * (values * norms).sum()

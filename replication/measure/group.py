@@ -13,6 +13,7 @@ from replication.folder.manifest import Health
 from replication.measure.activations import FeatureActivations
 from replication.measure.backends.clean import CleanPass
 from replication.measure.cosines import largest_cosines
+from replication.measure.damage import Steerable
 from replication.measure.device import Budget
 from replication.measure.inputs.load import Inputs
 from replication.measure.panel import Panel
@@ -25,18 +26,28 @@ Ids = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
+class Watched:
+    """The downstream SAE's clean activations, and the panel that they decide."""
+
+    activations: FeatureActivations
+    panel: Panel
+
+
+@dataclass(frozen=True)
 class Unsteered:
     """One set of contexts, before any steering."""
 
     clean: CleanPass
     activations: FeatureActivations
     """Of the steered SAE."""
-    downstream_activations: FeatureActivations
-    panel: Panel
+    watched: Watched | None
+    """None if the study has no downstream SAE."""
     health: dict[str, Health]
     """By role: steered and downstream."""
     token_activations: TokenActivations
     """Of the steered SAE, at every position. They cost nothing until they are read."""
+    steerable: Steerable
+    """For steering at every position. It too costs nothing until it is used."""
     is_fresh: bool
     """Whether these are screening's contexts, on all of which each feature is steered."""
 
@@ -62,6 +73,12 @@ class FeatureGroup:
     @property
     def budget(self) -> Budget:
         return self.unsteered.clean.budget
+
+    @property
+    def watched(self) -> Watched:
+        """For the families that read the downstream SAE."""
+        assert self.unsteered.watched is not None
+        return self.unsteered.watched
 
     @cached_property
     def cosines(self) -> NDArray[np.float64]:

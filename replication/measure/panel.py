@@ -33,12 +33,12 @@ class Panel:
         self._clean = torch.cat([self._encode(clean_streams[rows]) for rows in parts])
 
     def changes(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
-        """The size of each panel feature's change from its clean context, in two ways.
+        """Each panel feature's change from its clean context, in two ways.
 
         First in the steered `streams`, and then directly: in the clean stream plus the vector.
         """
         found = self._activations(contexts, vectors, streams)
-        return found.sub_(self._clean.index_select(0, contexts)).abs_()
+        return found.sub_(self._clean.index_select(0, contexts))
 
     def _activations(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
         found = streams.new_empty(2, len(streams), len(self.ids))

@@ -19,8 +19,9 @@ from replication.measure import selection
 from replication.measure.activations import FeatureActivations, encode_streams
 from replication.measure.backends.clean import CleanPass
 from replication.measure.backends.interface import Backend
+from replication.measure.damage import Steerable
 from replication.measure.device import Budget
-from replication.measure.group import Columns, FeatureGroup, Ids, Unsteered
+from replication.measure.group import Columns, FeatureGroup, Ids, Unsteered, Watched
 from replication.measure.health import check_fit
 from replication.measure.inputs.load import Inputs
 from replication.measure.inputs.sae import Dictionary
@@ -54,22 +55,27 @@ class Pipeline:
         size, by = study.panel, "frequency"
         if is_fresh:
             size, by = study.screening.panel or size, study.screening.panel_by
-        spare = floats_per_context(inputs.downstream, size)
+        spare = floats_per_context(inputs.downstream, size) if inputs.downstream else 0
         clean = CleanPass(
             self.backend, tokens, inputs.centred, budget, spare, self.cache, self.scratch
         )
         with closing(clean):
             with self.stopwatch("clean pass"):
                 clean.run()
+            health, watched = {}, None
             with self.stopwatch("encoding"):
-                steered, steered_health = _encoded(inputs.steered, clean.steered, budget)
-                watched, watched_health = _encoded(inputs.downstream, clean.downstream, budget)
-                scores = watched.frequency if by == "frequency" else watched.values.sum(axis=0)
-                ids = torch.from_numpy(selection.most_frequent(scores, size)).to(model.device)
-            panel = panel_of(inputs.downstream, ids, budget)
-            health = {"steered": steered_health, "downstream": watched_health}
+                steered, health["steered"] = _encoded(inputs.steered, clean.steered, budget)
+                if inputs.downstream:
+                    found, health["downstream"] = _encoded(
+                        inputs.downstream, clean.downstream, budget
+                    )
+                    scores = found.frequency if by == "frequency" else found.values.sum(axis=0)
+                    ids = torch.from_numpy(selection.most_frequent(scores, size)).to(model.device)
+                    watched = Watched(found, panel_of(inputs.downstream, ids, budget))
             everywhere = TokenActivations(clean, inputs.steered, tokens, self.scratch / "firings")
-            yield Unsteered(clean, steered, watched, panel, health, everywhere, is_fresh)
+            site = inputs.steered.site
+            steerable = Steerable(model, inputs.tokenizer, site, inputs.centred, tokens, study)
+            yield Unsteered(clean, steered, watched, health, everywhere, steerable, is_fresh)
 
     def measure(
         self,
@@ -88,7 +94,7 @@ class Pipeline:
             study, self.inputs, unsteered, features, directions, vectors, chosen["contexts"], stage
         )
         for name, family in study.families.items():
-            if family.whole_table == unsteered.is_fresh:
+            if family.whole_table == unsteered.is_fresh and hasattr(family_module(name), "measure"):
                 with self.stopwatch(family.stage):
                     work = partial(family_module(name).measure, group)
                     group.columns.update(group.budget.retrying(work))

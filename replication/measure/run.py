@@ -28,6 +28,7 @@ from replication.measure.group import Columns, Ids, Unsteered, joined
 from replication.measure.inputs.load import Inputs, load_inputs
 from replication.measure.pipeline import TOP_CONTEXTS, Pipeline, family_module
 from replication.progress import Stopwatch, say
+from replication.study.families import FAMILIES
 from replication.study.load import ResolvedStudy
 from replication.study.schema import Study
 
@@ -49,7 +50,7 @@ def open_run(
     say(f"Measuring {resolved.name} on {where}.")
     with stopwatch("loading"):
         inputs = load_inputs(resolved.study, resolved.objects, device)
-        hashes = inputs.hashes(resolved.study.reads_logits)
+        hashes = inputs.hashes(resolved.study.needs_whole_model)
     decided = {"centred": inputs.centred, "bos": inputs.bos}
     wanted = Manifest(
         identity=identity.of(resolved, decided | hashes | {"device": device.type}),
@@ -140,10 +141,12 @@ class Run:
         features = selection.choose_features(self.unsteered.activations.frequency, study)
         columns = self.measure(self.unsteered, study, features, "features")
         fresh_selection: Columns = {}
+        files: dict[str, pd.DataFrame] = {}
 
         def measure_fresh(rows: Ids) -> pd.DataFrame:
             with self.pipeline.read(self.inputs.fresh_tokens, study, is_fresh=True) as fresh:
-                fresh_selection["fresh_panel"] = fresh.panel.ids.cpu().numpy()
+                assert fresh.watched is not None
+                fresh_selection["fresh_panel"] = fresh.watched.panel.ids.cpu().numpy()
                 # Each feature keeps the coefficient that it has in the table.
                 found = self.measure(
                     fresh, study, features[rows], "screened", columns["alpha"][rows]
@@ -156,14 +159,22 @@ class Run:
                 columns |= family_module(name).measure_table(
                     table_of(columns), study, measure_fresh
                 )
+            if family.file:
+                with self.stopwatch(family.stage):
+                    table = family_module(name).measure_file(self.unsteered, self.inputs)
+                files[family.file] = table
+                if "feature" in table:
+                    rows = table.set_index("feature").loc[features]
+                    columns |= {key: rows[key].to_numpy() for key in table if key not in columns}
         self._write_data(columns, fresh_selection)
-        self._write_manifest(columns)
+        self._summarise(columns, files)
+        self.add_tables(files, store.FEATURES, store.SELECTION, store.DETAILS, store.TEXTS)
 
-    def add_tables(self, tables: dict[str, pd.DataFrame]) -> None:
-        """Write further files into a finished run, and the manifest that vouches for them."""
+    def add_tables(self, tables: dict[str, pd.DataFrame], *written: str) -> None:
+        """Write further files, and the manifest that vouches for them and for those `written`."""
         for name, table in tables.items():
             _write_table(self.folder.path / name, table)
-        self.folder.save(self.manifest, *tables)
+        self.folder.save(self.manifest, *written, *tables)
 
     def _write_data(self, columns: Columns, fresh_selection: Columns) -> None:
         inputs, path = self.inputs, self.folder.path
@@ -172,8 +183,11 @@ class Run:
             "tokens": inputs.tokens.numpy(),
             "features": columns["feature"],
             "contexts": columns["contexts"],
-            "panel": self.unsteered.panel.ids.cpu().numpy(),
         }
+        if watched := self.unsteered.watched:
+            chosen["panel"] = watched.panel.ids.cpu().numpy()
+        if "damage" in columns:
+            chosen["damage_tokens"] = self.unsteered.steerable.contexts.cpu().numpy()
         if len(inputs.fresh_tokens):
             chosen["fresh_tokens"] = inputs.fresh_tokens.numpy()
         _write_arrays(path / store.SELECTION, chosen | fresh_selection)
@@ -184,22 +198,34 @@ class Run:
         texts = inputs.tokenizer.batch_decode(inputs.tokens[top, int(inputs.bos) :].tolist())
         write_text(path / store.TEXTS, json.dumps(dict(zip(top, texts, strict=True)), indent=0))
 
-    def _write_manifest(self, columns: Columns) -> None:
+    def _summarise(self, columns: Columns, files: dict[str, pd.DataFrame]) -> None:
         inputs, unsteered = self.inputs, self.unsteered
         eligible = selection.eligible_features(unsteered.activations.frequency, self.resolved.study)
         self.manifest.seconds = {
             stage: round(seconds, 2) for stage, seconds in self.stopwatch.seconds.items()
         }
+        sizes = (
+            abs(columns["alpha"])
+            * inputs.steered.W_dec[columns["feature"]].norm(dim=1).cpu().numpy()
+        )
         self.manifest.findings = RunSummary(
             saes=unsteered.health,
             backend=self._backend[1],
             eligible=len(eligible),
             padded=int((inputs.tokens[:, -1] == inputs.end_of_text).sum()),
-            panel=len(unsteered.panel.ids),
+            panel=len(unsteered.watched.panel.ids) if unsteered.watched else 0,
             alpha=shared_alpha(columns),
+            alpha_share=float(np.median(sizes)) / unsteered.clean.steered.norm(dim=1).mean().item(),
             neuronpedia_id=inputs.steered.metadata.neuronpedia_id,
         )
-        self.folder.save(self.manifest, store.FEATURES, store.SELECTION, store.DETAILS, store.TEXTS)
+        if "dose" in columns:
+            self.manifest.findings.dose = self.resolved.study.dose
+        if "damage" in columns:
+            random = files[str(FAMILIES["damage"].file)]["damage"]
+            self.manifest.findings.median_damage = {
+                "features": float(np.median(columns["damage"])),
+                "random directions": float(random.median()),
+            }
 
 
 def shared_alpha(columns: Columns) -> float | None:
@@ -209,7 +235,7 @@ def shared_alpha(columns: Columns) -> float | None:
 
 def table_of(columns: Columns) -> pd.DataFrame:
     table = pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
-    return table[LEADING_COLUMNS + [name for name in table if name not in LEADING_COLUMNS]]
+    return table.filter(list(dict.fromkeys([*LEADING_COLUMNS, *table])))
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:

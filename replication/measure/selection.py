@@ -15,7 +15,7 @@ from replication.study.schema import Study
 Ids = NDArray[np.int64]
 
 # Third words of a seed, so that a feature's draws are independent of one another.
-CONTEXT_DRAWS, DIRECTION_DRAWS = 1, 2
+CONTEXT_DRAWS, DIRECTION_DRAWS, DAMAGE_DRAWS, BASELINE_DRAWS = 1, 2, 3, 4
 ROWS_AT_A_TIME, CORRECTIONS = 128, 5
 
 
@@ -119,7 +119,7 @@ def _as_crowded(noise: Tensor, decoder: Tensor, features: Ids, neighbours: int) 
     across = normalize(noise - (noise * sums).sum(1, keepdim=True) * sums, dim=1)
 
     def blend(along: Tensor) -> Tensor:
-        return along * sums + (1 - along**2).sqrt() * across
+        return along * sums + torch.sqrt(1 - along**2) * across
 
     def crowding(rows: Tensor) -> Tensor:
         cosines = largest_cosines(rows, decoder, count, features)

@@ -38,6 +38,14 @@ def own_state(given_device: object) -> Iterator[torch.device]:
         yield device
 
 
+def seed_torch(seed: int, device: torch.device) -> None:
+    # torch.manual_seed would also seed the GPUs that are not in use, for good.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
 def _quiet_transformers(stack: ExitStack) -> None:
     """Its report of the blocks that were left out would read as a fault."""
     from transformers.utils import logging

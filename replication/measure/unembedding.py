@@ -69,7 +69,8 @@ def _last_norm(model: Model, head: nn.Module | None) -> nn.Module | None:
     if not isinstance(head, nn.Linear) or len(between) > 1 or not all(map(_is_norm, between)):
         raise ReplicationError(
             f"{model.label} has more than a norm and one matrix between its last block and its "
-            "logits, so its direct logit effect is not defined; leave `logit` out of --measure"
+            "logits, so its direct logit effect is not defined; "
+            "leave `logit` and `damage` out of --measure"
         )
     return between[0] if between else None
 

@@ -19,7 +19,7 @@ def measure_variants(run: Run, command: str) -> None:
     if run.manifest.probes:
         return
     inputs, variants = run.inputs, read_yaml(VARIANTS_FILE)
-    base = run.resolved.varied(measure=[])
+    base = run.resolved.varied(measure=[], doses=[])
     studies = {name: base.varied(**change).study for name, change in variants.items()}
     # Cut first, so that a corpus too short for one of the cuts is refused before any work.
     other_cuts = {

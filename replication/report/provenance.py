@@ -64,7 +64,7 @@ def provenance_rows(evidence: Evidence) -> list[tuple[str, str]]:
     return [
         ("model", model + (", centred" if study["centred"] else "")),
         ("steered SAE", study["steered"]),
-        ("downstream SAE", study["downstream"]),
+        ("downstream SAE", study["downstream"] or "none"),
         ("corpus", corpus["file"] or dataset),
         ("contexts", f"{study['contexts']} of {study['context_tokens']} tokens, {study['cut']}"),
         ("features", f"{rows}, seed {study['seed']}"),

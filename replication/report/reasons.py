@@ -12,6 +12,7 @@ from replication.judge.verdicts import (
     FEWEST_FEATURES,
     FEWEST_IN_A_HALF,
     MissingColumns,
+    NoDownstreamSae,
     OtherStudies,
     Result,
     TooFewFeatures,
@@ -47,8 +48,11 @@ def explain(result: Result, evidence: Evidence) -> Explanation:
         case MissingColumns():
             if evidence.manifest is None:
                 return Explanation("Some columns are missing.")
-            command = _rerun(evidence, "measure", ("--measure",))
+            families = "damage" if result.claim.group == "damage" else "all"
+            command = _rerun(evidence, "measure", ("--measure",), families)
             return Explanation("To measure the missing columns:", command)
+        case NoDownstreamSae():
+            return Explanation("Collateral needs a downstream SAE, which --downstream gives.")
         case Undefined(cause):
             return Explanation(
                 f"The statistic is undefined: {cause}. Only data that define it can decide this."
@@ -157,14 +161,14 @@ def _more_features(evidence: Evidence, needed: int) -> Explanation:
     return Explanation(f"To steer all {eligible:,} eligible features:", command)
 
 
-def _rerun(run: Evidence, key: str, flags: Sequence[str]) -> str:
-    """The run's own command with `key` set to all, and without `--out`, whose folder is taken."""
+def _rerun(run: Evidence, key: str, flags: Sequence[str], value: str = "all") -> str:
+    """The run's own command with `key` set anew, and without `--out`, whose folder is taken."""
     words = shlex.split(provenance.command(run))
     if words[0] == "python":
         # The code ends in `replication.run(**{...})`.
-        words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='all', out=None))"
+        words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='{value}', out=None))"
         return shlex.join(words)
     for flag in (*flags, "--out"):
         if flag in words:
             del words[words.index(flag) : words.index(flag) + 2]
-    return shlex.join([*words, f"--{key}", "all"])
+    return shlex.join([*words, f"--{key}", value])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple, get_args
 
-from replication.folder.manifest import POOR_VARIANCE_EXPLAINED, BackendChoice
+from replication.folder.manifest import POOR_VARIANCE_EXPLAINED, BackendChoice, Manifest
 from replication.judge.assessment import Assessment
 from replication.judge.criteria import Outcome
 from replication.judge.evidence import OUTSIDE_TABLE, Evidence
@@ -36,6 +36,7 @@ GROUP_TITLES = {
     "notebook": "Further claims of the notebook",
     "paper": "Further claims of the paper",
     "follow-up": "The follow-up's claim",
+    "damage": "Our own claims on damage, not the sources'",
     "probes": "Our own claims, not the sources' (these never decide the exit status)",
 }
 DIRECTIONS = {"supported": "holds", "refuted": "fails", "inconclusive": "unclear", None: "-"}
@@ -97,7 +98,35 @@ def evidence_note(evidence: Evidence) -> str:
         sentences.append(
             f"It pools {sizes} into {len(evidence.table)} distinct features; only the pool decides."
         )
+    if manifest := (evidence.samples or [evidence])[0].manifest:
+        sentences.append(strength(manifest))
     return " ".join(sentences)
+
+
+def strength(manifest: Manifest) -> str:
+    """How hard a run steered, as a share of the residual stream."""
+    found, study, sentences = manifest.findings, manifest.study, []
+    assert found is not None
+    if found.dose:
+        sentences.append(
+            f"Damage is the change in the model's predictions at a dose of {100 * found.dose:g}% "
+            "of the stream's norm, added at every token."
+        )
+    if study["downstream"]:
+        alpha = f"{found.alpha:g}" if found.alpha else study["alpha"]
+        share = "a share of the stream that this run did not record"
+        if found.alpha_share:
+            share = f"{float(f'{100 * found.alpha_share:.2g}'):g}% of the stream's norm"
+        sentences.append(
+            f"Collateral is measured at alpha {alpha}, which adds {share} at one token."
+        )
+    return " ".join(sentences)
+
+
+def placebo_note(manifest: Manifest) -> str:
+    if manifest.study["directions"] == "decoder":
+        return ""
+    return "This run is a placebo: it steers along random directions, and not the features' own."
 
 
 def planted_note(results: Sequence[Result]) -> str | None:
@@ -121,6 +150,8 @@ def warnings(assessment: Assessment) -> list[str]:
                 f"This run changes {', '.join(manifest.changed)}, so it is out of the setting of "
                 f"{manifest.name} and published sizes are not compared."
             )
+        if note := placebo_note(manifest):
+            found.append(note)
         if manifest.trained_on:
             found.append(
                 f"The SAEs were trained on {manifest.trained_on}, and are carried over to this "
@@ -245,6 +276,10 @@ def health_rows(evidence: Evidence) -> list[tuple[str, str]]:
                 f"{beside(f'{role}_l0')}, variance explained {health.variance_explained:.2f}",
             )
             for role, health in findings.saes.items()
+        ),
+        *(
+            (f"median damage of {of}", f"{kl:.3g} nats")
+            for of, kl in findings.median_damage.items()
         ),
         ("eligible features", f"{findings.eligible}{beside('eligible')}"),
         ("contexts that end in end-of-text", f"{findings.padded}{beside('padded')}"),

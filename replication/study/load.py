@@ -11,7 +11,7 @@ from replication.documents import YAML_SUFFIXES, Flag, read_yaml, validate
 from replication.errors import ReplicationError, suggestion
 from replication.files import expand_home
 from replication.study.corpus import Corpus
-from replication.study.families import OPTIONAL
+from replication.study.families import OPTIONAL, families_for
 from replication.study.objects import split_objects
 from replication.study.schema import OPEN_QUESTION, Study
 
@@ -24,11 +24,17 @@ SAME_SETTING = {
     "measure",
     "other_thresholds",
     "other_neighbours",
+    *("doses", "damage_contexts", "damage_tokens"),
 }
 SAE_KEYS = ("steered", "downstream")
 WEIGHT_KEYS = ("model", *SAE_KEYS)
 # Keys of the corpus that are also options.
 CORPUS_OPTIONS = tuple(Flag.keys_of(Corpus))
+DIRECTION_KEYS = (
+    *("model", "tokenizer", "revision", "centred", "bos", "seed"),
+    *("corpus", *CORPUS_OPTIONS, "cut", "contexts", "context_tokens"),
+    *("doses", "damage_contexts", "damage_tokens"),
+)
 DATASET_PREFIX = "hf:"
 OWN_DICTIONARY = "custom"
 
@@ -65,7 +71,10 @@ def resolve_study(argument: str | Path | None = None, **options: Any) -> Resolve
     written = validate(Study, _read(path), path)
     if not argument:
         _refuse_default_saes(written, options)
-    study = validate(Study, _with_options(written, options), "option")
+    base = written
+    if not argument and "steered" in options and "downstream" not in options:
+        base = written.model_copy(update={"downstream": None})
+    study = validate(Study, _with_options(base, options), "option")
     if records is not None:
         corpus = study.corpus.model_copy(update={"file": options["corpus"]})
         study = study.model_copy(update={"corpus": corpus.holding(records)})
@@ -90,14 +99,21 @@ def resolve_study(argument: str | Path | None = None, **options: Any) -> Resolve
     return ResolvedStudy(name, study, tuple(changed), given, tuple(options.items()), objects)
 
 
+def resolve_for_directions(**options: Any) -> ResolvedStudy:
+    """The default study's model and text with these options, and no SAE."""
+    for key in options:
+        if key not in DIRECTION_KEYS:
+            raise ReplicationError(f"unknown option '{key}'; {suggestion(key, DIRECTION_KEYS)}")
+    return resolve_study(steered="<directions>", **options)
+
+
 def _refuse_default_saes(default: Study, options: dict[str, Any]) -> None:
     """Whoever brings weights of their own, and names no study, has not asked for its SAEs."""
     given = anchored(options, Path())
     own = [key for key in WEIGHT_KEYS if key in given and given[key] != getattr(default, key)]
-    missing = [key for key in SAE_KEYS if key not in given]
-    if own and missing:
+    if own and "steered" not in given:
         raise ReplicationError(
-            f"--{own[-1]} needs --{' and --'.join(missing)} as well; to use the SAEs of a study "
+            f"--{own[-1]} needs --steered as well; to use the SAEs of a study "
             f"such as {bundled.DEFAULT_STUDY}, name that study"
         )
 
@@ -132,7 +148,7 @@ def _read(path: Path, descendants: tuple[Path, ...] = ()) -> dict[str, Any]:
 def _overlaid(base: dict[str, Any], new: dict[str, Any], origin: object) -> dict[str, Any]:
     """New keys over old ones, less those that described weights which are now replaced."""
     replaced = {key for key in WEIGHT_KEYS if key in base and new.get(key, base[key]) != base[key]}
-    kept = [key for key in SAE_KEYS if key in base and key not in new]
+    kept = [key for key in SAE_KEYS if base.get(key) and key not in new]
     if "model" in replaced and len(replaced) > 1 and kept:
         raise ReplicationError(
             f"{origin}: {kept[0]}: give this SAE too; the study's own belongs to the model "
@@ -189,5 +205,8 @@ def _with_options(study: Study, options: dict[str, Any]) -> dict[str, Any]:
     if "measure" in options:
         asked = options["measure"]
         asked = asked if isinstance(asked, list) else [asked]
-        options["measure"] = [*study.measure, *(OPTIONAL if "all" in asked else asked)]
+        if "all" in asked:
+            has_downstream = options.get("downstream", study.downstream) is not None
+            asked = [name for name in families_for(OPTIONAL, has_downstream) if name in OPTIONAL]
+        options["measure"] = [*study.measure, *asked]
     return _overlaid(study.model_dump(), options, "option")

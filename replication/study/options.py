@@ -31,8 +31,9 @@ def from_command_line(typed: Mapping[str, Any]) -> dict[str, Any]:
         if "features" in keys:
             raise ReplicationError("give --features or --feature-ids, not both")
         keys["features"] = parse_ids(keys.pop(FEATURE_IDS))
-    if "measure" in keys:
-        keys["measure"] = keys["measure"].replace(",", " ").split()
+    for key in ("measure", "doses"):
+        if key in keys:
+            keys[key] = keys[key].replace(",", " ").split()
     return keys
 
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from replication.documents import (
     NUMERIC,
@@ -17,10 +17,11 @@ from replication.documents import (
     expecting,
 )
 from replication.study.corpus import CORPUS_HELP
-from replication.study.families import OPTIONAL, Family, families_for
+from replication.study.families import FAMILIES, OPTIONAL, Family, families_for
 from replication.study.screening import SELECTORS, Screening, StudyCorpus
 
 NEIGHBOURS = 20
+DOSE, LARGEST_DOSE = 0.4, 5
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
 
 Cut = Literal["unpadded", "padded", "packed"]
@@ -31,6 +32,12 @@ else:
     FamilyName = Literal[OPTIONAL]
 FeatureIds = Annotated[
     list[Index], Field(min_length=1), AfterValidator(lambda ids: sorted(set(ids)))
+]
+Doses = Annotated[
+    list[Annotated[float, Field(gt=0, le=LARGEST_DOSE), NUMERIC]],
+    expecting(f"shares of the stream's norm, above 0 and up to {LARGEST_DOSE}: 0.4 is 40%"),
+    BeforeValidator(lambda doses: doses if isinstance(doses, list | tuple) else [doses]),
+    AfterValidator(lambda doses: sorted(set(doses))),
 ]
 
 
@@ -44,7 +51,7 @@ class Known(Document):
 
 
 class Study(Document):
-    """A model, two of its SAEs, a corpus and a protocol."""
+    """A model, one or two of its SAEs, a corpus and a protocol."""
 
     extends: Text | None = None
     """A built-in study, or a study file, that gives every key left out here."""
@@ -61,8 +68,8 @@ class Study(Document):
     """Accept SAEs that were trained on another model or revision, such as this one's base."""
     steered: Annotated[Text, Flag("SAE")]
     """The SAE whose features are steered: a folder or RELEASE:ID."""
-    downstream: Annotated[Text, Flag("SAE")]
-    """The SAE, further along the residual stream, whose features are watched."""
+    downstream: Annotated[Text | None, Flag("SAE")] = None
+    """A later SAE, whose features are watched. Without it, damage takes collateral's place."""
     centred: Annotated[bool | None, Flag()] = None
     """Whether the SAEs read a stream centred over its width. By default the SAEs say."""
     bos: Annotated[bool | None, Flag()] = None
@@ -120,6 +127,12 @@ class Study(Document):
         Flag("A,B", f"More columns: {', '.join(OPTIONAL)}, all."),
     ] = []
     """Families of columns beyond the headline ones."""
+    doses: Annotated[Doses, Flag("X,Y")] = []
+    """Measure damage at these shares of the stream's norm, and not at 0.4 alone."""
+    damage_contexts: Annotated[int, Field(ge=2), NUMERIC] = 12
+    """On how many of the contexts damage is measured."""
+    damage_tokens: Annotated[int, Field(ge=3), NUMERIC] = 24
+    """How much of each it reads, BOS included."""
     fresh_contexts: Count = 512
     """On how many further contexts screening steers each feature that it picks."""
     screening: Screening = Screening()
@@ -135,14 +148,38 @@ class Study(Document):
             raise ValueError("eligible: the lowest frequency comes first")
         if self.alpha == 0:
             raise ValueError("alpha: a steering vector of 0 moves nothing")
+        for name in self.measure:
+            if FAMILIES[name].reads_downstream and self.downstream is None:
+                raise ValueError(f"measure: '{name}' needs a downstream SAE")
+        if any(family.whole_model for family in self.families.values()):
+            if self.context_tokens < 3:
+                raise ValueError("context_tokens: damage needs 3 or more")
+            if self.contexts < self.damage_contexts:
+                raise ValueError(f"contexts: damage reads {self.damage_contexts} of them")
         return self
+
+    @property
+    def all_doses(self) -> list[float]:
+        return self.doses or [DOSE]
+
+    @property
+    def dose(self) -> float:
+        """The one that the claims and the ranking read: of several, the nearest to 0.4."""
+        return min(self.all_doses, key=lambda dose: round(abs(dose - DOSE), 9))
 
     @property
     def families(self) -> dict[str, Family]:
         """Every family of columns that a run of this study measures."""
-        if "screening" in self.measure:
-            return families_for([*self.measure, *SELECTORS[self.screening.selector].families])
-        return families_for(self.measure)
+        asked = list(self.measure)
+        if "screening" in asked:
+            asked += SELECTORS[self.screening.selector].families
+        if self.doses or self.downstream is None:
+            asked.append("damage")
+        return families_for(asked, has_downstream=self.downstream is not None)
+
+    @property
+    def needs_whole_model(self) -> bool:
+        return any(one.reads_logits or one.whole_model for one in self.families.values())
 
     @property
     def reads_logits(self) -> bool:

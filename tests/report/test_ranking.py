@@ -1,16 +1,19 @@
 import csv
 import io
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import replication
 from replication.report.ranking import as_csv
-from tests.builders import SYNTHETIC
+from tests.builders import SYNTHETIC, save_study
 from tests.measure.test_oracle import oracle_of
+from tests.oracle import PlainOracle
 
 WORLD = SYNTHETIC / "causal"
 
@@ -40,7 +43,6 @@ def test_a_run_is_ranked_by_collateral_with_what_each_feature_moves(cli, tmp_pat
     row, chosen = ranking.set_index("feature").loc[3], np.load("run/selection.npz")
     oracle = oracle_of(SYNTHETIC / "model", WORLD / "steered", WORLD / "downstream")
     changes, _, _ = oracle.steer(chosen["tokens"][chosen["contexts"][0]], 3, slice(None))
-    assert row["moves_most"].startswith(f"{changes.mean(0).argmax()} (")
     within = (changes > 0.05).sum(1).double().view(3, 16).var(1)
     assert row["high"] - row["collateral"] == pytest.approx(
         1.96 * (within / 16).sum().sqrt().item() / 3, rel=0.05
@@ -73,3 +75,78 @@ def test_a_final_newline_added_or_removed_by_an_editor_does_not_void_a_run(tmp_p
     texts.write_text(texts.read_text().replace("w1", "w2"))
     with pytest.raises(replication.ReplicationError, match="no longer matches"):
         replication.rank(folder)
+
+
+@pytest.fixture
+def damaged(run_of):
+    return run_of("synthetic-causal", measure="damage", features=12).evidence.path
+
+
+def test_a_run_with_damage_is_ranked_by_effect_for_its_damage_beside_random(damaged, cli):
+    printed = " ".join(cli("rank", damaged, "--out", "ranks.csv").out.split())
+    ranking, random = pd.read_csv("ranks.csv"), pd.read_csv(damaged / "random.csv")
+    scores, theirs = ranking["on_target"] / ranking["damage"], random["on_target_per_damage"]
+    assert scores.is_monotonic_decreasing
+    assert ranking["beats_random"].tolist() == [(score > theirs).mean() for score in scores]
+    assert f"{(scores > theirs.median()).sum()} come before it" in printed
+    assert "a dose of 40% of the stream's norm" in printed
+    assert set(ranking["dose"]) == {0.4}
+    assert ranking["moves_most"].str.match(r'\d+ \([+-][\d.]+\) "w\d+"').all()
+
+
+def test_any_other_column_can_give_the_order(damaged, cli):
+    for name in ("damage", "act_mag"):
+        assert replication.rank(damaged, by=name.upper())[name].is_monotonic_increasing
+    assert "did you mean 'damage'" in cli("rank", damaged, "--by", "damge").refusal()
+    assert "only crowding" in cli("rank", WORLD / "steered", "--by", "damage").refusal()
+
+
+def test_named_features_get_generated_text_or_the_reason_why_not(cli, tmp_path):
+    model = shutil.copytree(SYNTHETIC / "model", tmp_path / "model")
+    chosen = ("--model", model, "--feature-ids", 3, "--doses", 0.5)
+    cli("run", "synthetic-causal", *chosen, "--out", "run")
+    assert cli("rank", "run", "--feature-ids", 3).out.count(" steered: ") == 3
+    assert "steered:" not in cli("rank", "run").out
+    shutil.rmtree(model)
+    outcome = cli("rank", "run", "--feature-ids", 3)
+    assert (outcome.status, "promotes" in outcome.out) == (0, True)
+    assert "No text was generated: model: no such folder" in outcome.err
+
+
+def test_without_damage_a_ranking_names_its_push_and_a_placebo_says_what_it_is(cli):
+    replication.run("synthetic-causal", directions="random", features=3, alpha=2, out="run")
+    printed = " ".join(cli("rank", "run").out.split())
+    tokens = np.load("run/selection.npz")["tokens"]
+    oracle = PlainOracle(PlainOracle.load(SYNTHETIC / "model"), ["blocks.1.pre", "blocks.3.pre"])
+    share = 2 / oracle.streams(torch.tensor(tokens))[0].norm(dim=1).mean().item()
+    assert float(re.search(r"adds ([\d.]+)%", printed)[1]) == pytest.approx(100 * share, rel=0.05)
+    assert "This run is a placebo" in printed
+    assert "clean" not in printed
+    assert set(replication.rank("run")["placebo"]) == {"random"}
+
+
+def test_side_effects_are_signed_and_leave_out_the_twin(tmp_path):
+    study = save_study(tmp_path)
+    oracle = oracle_of(tmp_path / "model", tmp_path / "steered", tmp_path / "downstream")
+    steered, downstream = oracle.steered, oracle.downstream
+
+    def side_effects(out):
+        replication.run(study, features=[5], out=out)
+        return replication.rank(out).iloc[0], np.load(out / "selection.npz")
+
+    row, chosen = side_effects(tmp_path / "one")
+    tokens = chosen["tokens"][chosen["contexts"][0]]
+    change = oracle.forward(tokens, steered.W_dec[5].detach())[1] - oracle.forward(tokens)[1]
+    means = sorted(
+        zip(chosen["panel"], change.mean(0)[chosen["panel"]].tolist(), strict=True),
+        key=lambda p: -abs(p[1]),
+    )
+    means = [pair for pair in means if str(pair[0]) != row["twin"]]
+    assert row["moves_most"] == ", ".join(f"{id_} ({mean:+.2g})" for id_, mean in means[:5])
+
+    twin = means[0][0]
+    downstream.W_dec.data[twin] = 1e-3 * steered.W_dec.data[5]
+    downstream.save_model(tmp_path / "downstream")
+    row, _ = side_effects(tmp_path / "other")
+    assert row["twin"] == str(twin)
+    assert not re.search(rf"\b{twin} \(", row["moves_most"])

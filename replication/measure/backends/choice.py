@@ -29,7 +29,7 @@ def choose_backend(inputs: Inputs, study: Study) -> tuple[Backend, BackendChoice
     # Padding, if there is any, is where a model may treat one context unlike another.
     most_padded = int((inputs.tokens == inputs.end_of_text).sum(1).argmax())
     tokens = inputs.tokens[[most_padded - 1, most_padded]].to(model.device)
-    arguments = (model, inputs.steered.site, inputs.downstream.site, tokens[0], study.reads_logits)
+    arguments = (model, inputs.steered.site, inputs.downstream_site, tokens[0], study.reads_logits)
 
     plain = Plain(*arguments)
     start = time.perf_counter()
@@ -44,7 +44,7 @@ def choose_backend(inputs: Inputs, study: Study) -> tuple[Backend, BackendChoice
     try:
         replay = Replay(*arguments)
         our_clean, our_steered = _results(replay, replay.record(tokens), vectors, COMPARED)
-        clean_error, error = _error(our_clean, clean), _error(our_steered, steered)
+        clean_error, error = largest_error(our_clean, clean), largest_error(our_steered, steered)
         if clean_error <= TOLERANCE and error <= TOLERANCE:
             return replay, BackendChoice(name=replay.name, error=max(clean_error, error))
         reason = f"it misses a plain forward pass by {max(clean_error, error):.2g} of its norm"
@@ -85,7 +85,7 @@ def _results(
     return clean, steered
 
 
-def _error(found: list[Tensor], expected: list[Tensor]) -> float:
+def largest_error(found: list[Tensor], expected: list[Tensor]) -> float:
     """The largest distance between two results, as a share of the expected one's norm."""
     shares = [
         ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1).clamp(min=1e-30)).max()

@@ -24,7 +24,6 @@ from replication.measure.inputs.hooks import (
     hook_output,
     stop,
     stream_of,
-    with_stream,
 )
 from replication.measure.inputs.model import Model
 from replication.measure.inputs.sites import Site
@@ -61,7 +60,9 @@ class Replay(Backend):
         self._layers = range(math.floor(steered.depth), math.ceil(furthest.depth))
         self._calls = self.model.block_calls(context[None])
         self._arguments: dict[tuple[int, int], dict[str, Any]] = {}
-        self._head = _Head(model, self._calls[model.end.block]) if reads_logits else None
+        self._end_states = torch.empty(0)
+        if reads_logits:
+            self._head = model.skipping(len(model.blocks), lambda: self._end_states[:, None])
 
         self._shapes = [part.shape[1:] for part in self._record_prefix(context[None])]
         self._prefix_widths = [shape.numel() for shape in self._shapes]
@@ -83,8 +84,8 @@ class Replay(Backend):
         return self._replay(records, contexts, vectors, to_end)[-1]
 
     def logits(self, end_states: Tensor) -> Tensor:
-        assert self._head is not None
-        return self._head.logits(end_states)
+        self._end_states = end_states
+        return self._head.logits(end_states.new_zeros(len(end_states), 1, dtype=torch.long))
 
     def _prefix(self, records: Tensor) -> list[Tensor]:
         """Views of the records' own part: the first block's input, then keys and values in turn."""
@@ -208,17 +209,3 @@ class _Replayer(_StandInCache):
             torch.cat([old.index_select(0, self._contexts), new], dim=2)
             for old, new in zip(self._recorded, (keys, values), strict=True)
         )
-
-
-class _Head:
-    """All that a model does after its last block: its own forward pass, with the blocks skipped."""
-
-    def __init__(self, model: Model, last_call: BlockCall) -> None:
-        self._model = model.twin()
-        self._output = model.blocks[-1](last_call.stream, **last_call.arguments)
-
-    def logits(self, streams: Tensor) -> Tensor:
-        output = with_stream(self._output, streams[:, None])
-        for block in self._model.blocks:
-            block.forward = lambda *_, **__: output
-        return self._model.logits(streams.new_zeros(len(streams), 1, dtype=torch.long))

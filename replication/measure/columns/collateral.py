@@ -2,11 +2,13 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from replication.measure.group import Columns, FeatureGroup, on_host
 
 CONTEXT_GROUPS = ("most_active", "least_active", "random")
-MOST_MOVED = 5
+SIDE_EFFECTS = 5
+TWIN_COSINE = 0.5
 
 
 def measure(group: FeatureGroup) -> Columns:
@@ -15,7 +17,7 @@ def measure(group: FeatureGroup) -> Columns:
     `direct_path` is the same count with the blocks skipped: the steering vector is added to the
     clean downstream stream.
     """
-    study, panel, vectors = group.study, group.unsteered.panel, group.vectors
+    study, panel, vectors = group.study, group.watched.panel, group.vectors
     thresholds = [study.threshold, *study.other_thresholds]
     counts = vectors.new_empty(len(thresholds), group.contexts.size)
     direct_counts = vectors.new_empty(group.contexts.size)
@@ -31,14 +33,36 @@ def measure(group: FeatureGroup) -> Columns:
             direct_counts[batch.pairs] = _count_(direct_changes, study.threshold)
 
     own, *others = counts.double().unflatten(1, group.contexts.shape)
-    moved = total_changes.topk(min(MOST_MOVED, len(panel.ids)))
     columns = describe(own)
     for threshold, other in zip(study.other_thresholds, others, strict=True):
         columns[f"collateral_at_{threshold:g}"] = other.mean(1)
     columns["direct_path"] = direct_counts.double().view_as(own).mean(1)
-    columns["moved"] = panel.ids[moved.indices]
-    columns["moved_by"] = moved.values / group.contexts.shape[1]
-    return on_host(columns)
+    return on_host(columns) | side_effects(group, total_changes.div_(group.contexts.shape[1]))
+
+
+def side_effects(group: FeatureGroup, mean_changes: Tensor) -> Columns:
+    """The panel features whose mean change is largest, but for the feature's *twin*.
+
+    That is the downstream feature whose decoder row is nearest to the direction, if their cosine
+    passes TWIN_COSINE. Moving it is the point of steering. Where there is none, it is -1.
+    """
+    panel = group.watched.panel
+    decoder = panel.dictionary.W_dec
+    norms = decoder.square().sum(1).sqrt().clamp(min=1e-12)
+
+    def work(rows: slice) -> dict[str, Tensor]:
+        cosines = (normalize(group.directions[rows], dim=1) @ decoder.T).div_(norms)
+        cosine, nearest = cosines.max(1, keepdim=True)
+        twin = torch.where(cosine > TWIN_COSINE, nearest, -1)
+        changes = mean_changes[rows] * (panel.ids != twin)
+        places = changes.abs().topk(min(SIDE_EFFECTS, len(panel.ids))).indices
+        found = {
+            "side_effects": panel.ids[places],
+            "side_effect_changes": changes.gather(1, places),
+        }
+        return found | {"twin": twin}
+
+    return group.in_slices(len(decoder), work)
 
 
 def describe(counts: Tensor) -> dict[str, Tensor]:
@@ -59,6 +83,6 @@ def describe(counts: Tensor) -> dict[str, Tensor]:
     return columns
 
 
-def _count_(sizes: Tensor, threshold: float) -> Tensor:
+def _count_(changes: Tensor, threshold: float) -> Tensor:
     """How many in each row pass the threshold. It overwrites them: floats add up the fastest."""
-    return sizes.gt_(threshold).sum(1)
+    return changes.abs_().gt_(threshold).sum(1)

@@ -20,12 +20,12 @@ def describe(group: FeatureGroup) -> Columns:
 
     The effective count is exp of the entropy of each panel feature's share of the change.
     """
-    panel, vectors = group.unsteered.panel, group.vectors
+    panel, vectors = group.watched.panel, group.vectors
     found = vectors.new_empty(3, group.contexts.size)
     for window in group.unsteered.clean.windows(group.stage):
         panel.watch(window.clean_streams()[1], vectors)
         for batch in window.steered_streams(vectors, group.contexts):
-            sizes = panel.changes(batch.contexts, batch.vectors, batch.values)[0]
+            sizes = panel.changes(batch.contexts, batch.vectors, batch.values)[0].abs_()
             found[0, batch.pairs] = sizes.norm(dim=1)
             found[1, batch.pairs] = torch.special.entr(normalize(sizes, p=1)).sum(1).exp()
             found[2, batch.pairs] = sizes.gt_(group.study.threshold).sum(1)

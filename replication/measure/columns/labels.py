@@ -20,8 +20,9 @@ DIVERGENCE_CONTEXTS = 16
 def measure(group: FeatureGroup) -> Columns:
     parts = changes_in_logits(group)
     columns = joined([on_host(describe(change, kl) | pairwise(change)) for change, kl in parts])
-    with np.errstate(invalid="ignore"):  # A row of zeros has no effect to divide by.
-        columns["collateral_per_effect"] = group.columns["collateral"] / columns["effect"]
+    if "collateral" in group.columns:
+        with np.errstate(invalid="ignore"):  # A row of zeros has no effect to divide by.
+            columns["collateral_per_effect"] = group.columns["collateral"] / columns["effect"]
     return columns
 
 

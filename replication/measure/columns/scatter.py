@@ -29,13 +29,13 @@ def measure(group: FeatureGroup) -> Columns:
     For a panel feature with encoder w, direct = v . w, and the noise is normal with deviation
     SCATTER (v's size as the MLPs read it) (the share that the blocks write) |w| / sqrt(width).
     """
-    unsteered, downstream = group.unsteered, group.inputs.downstream
-    clean, threshold, device = unsteered.clean, group.study.threshold, group.vectors.device
+    activations, panel = group.watched.activations, group.watched.panel
+    clean, threshold, device = group.unsteered.clean, group.study.threshold, group.vectors.device
     written = (clean.downstream - clean.steered).norm(dim=1) / clean.steered.norm(dim=1)
-    encoders = downstream.W_enc[:, unsteered.panel.ids] * _input_scale(group)
+    encoders = panel.dictionary.W_enc[:, panel.ids] * _input_scale(group)
     noise_per_size = encoders.norm(dim=0) / len(encoders) ** 0.5
     readers = _mlp_inputs(group)
-    fires = unsteered.downstream_activations.fires[:, unsteered.panel.ids.cpu().numpy()].tocsr()
+    fires = activations.fires[:, panel.ids.cpu().numpy()].tocsr()
 
     def expected_collateral(rows: slice) -> dict[str, Tensor]:
         vectors, contexts = group.vectors[rows], group.contexts[rows]
@@ -58,14 +58,14 @@ def measure(group: FeatureGroup) -> Columns:
 def _input_scale(group: FeatureGroup) -> Tensor:
     """The mean factor by which the downstream SAE rescales a stream before it encodes."""
     streams: Tensor = group.unsteered.clean.downstream
-    rescaled: Tensor = group.inputs.downstream.sae.run_time_activation_norm_fn_in(streams)
+    rescaled: Tensor = group.watched.panel.dictionary.sae.run_time_activation_norm_fn_in(streams)
     return (rescaled.std(1) / streams.std(1)).mean().to(group.vectors.device)
 
 
 def _mlp_inputs(group: FeatureGroup) -> list[Tensor]:
     """The input weights, width by neurons, of the MLPs between the sites."""
     inputs = group.inputs
-    first, last = (math.floor(sae.site.depth) for sae in (inputs.steered, inputs.downstream))
+    first, last = (math.floor(one.depth) for one in (inputs.steered.site, inputs.downstream_site))
     weights = []
     for block in inputs.model.blocks[first:last]:
         for path, part in block.named_modules():

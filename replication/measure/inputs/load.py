@@ -18,7 +18,7 @@ from replication.measure.inputs.model import Model
 from replication.measure.inputs.model_files import ModelSource, official_name
 from replication.measure.inputs.sae import Dictionary, load_dictionary
 from replication.measure.inputs.sae_files import recorded_revision, share_threshold
-from replication.measure.inputs.sites import check_sites
+from replication.measure.inputs.sites import Site, check_sites
 from replication.study.schema import Study
 
 
@@ -29,7 +29,9 @@ class Inputs:
     model: Model
     tokenizer: Any
     steered: Dictionary
-    downstream: Dictionary
+    downstream: Dictionary | None
+    downstream_site: Site
+    """How far the clean pass goes. With one SAE, to the end of the block that reads its stream."""
     centred: bool
     bos: bool
     revision: str | None
@@ -44,15 +46,16 @@ class Inputs:
         token: int | None = self.tokenizer.eos_token_id
         return -1 if token is None else token
 
-    def hashes(self, reads_logits: bool) -> dict[str, str]:
+    def hashes(self, whole_model: bool) -> dict[str, str]:
         """Of the content of all that a run reads."""
         hashes = {
-            "model": self.model.digest(through=self.downstream.site),
+            "model": self.model.digest(through=self.downstream_site),
             "steered": self.steered.digest,
-            "downstream": self.downstream.digest,
             "tokens": digest("tokens", {"tokens": self.tokens}),
         }
-        if reads_logits:
+        if self.downstream:
+            hashes["downstream"] = self.downstream.digest
+        if whole_model:
             hashes["whole model"] = self.model.digest(through=self.model.end)
         if len(self.fresh_tokens):
             hashes["fresh tokens"] = digest("tokens", {"tokens": self.fresh_tokens})
@@ -61,14 +64,22 @@ class Inputs:
 
 def load_inputs(study: Study, given: Mapping[str, object], device: torch.device) -> Inputs:
     """`given` holds what the caller has already loaded, by the study's key, and `tokenizer`."""
-    saes = steered, downstream = _load_saes(study, given, device)
+    steered, downstream = _load_saes(study, given, device)
+    saes = (steered, downstream) if downstream else (steered,)
     check_known_values(steered, study.known)
     is_on_hub = "model" not in given and not Path(study.model).is_dir()
     if study.revision and not is_on_hub:
         raise ReplicationError("revision: only a model that is named on the Hub has revisions")
     revision = (study.revision or _recorded_revision(saes, study.model)) if is_on_hub else None
     source = ModelSource(study.model, revision, given.get("model"))
-    check_sites(steered.site, downstream.site, source.block_count)
+    if downstream:
+        check_sites(steered.site, last := downstream.site, source.block_count)
+    elif steered.site.block < source.block_count:
+        last = Site(min(int(steered.site.depth), source.block_count - 1), "post")
+    else:
+        raise ReplicationError(
+            f"steered: its hook lies beyond the model's {source.block_count} blocks"
+        )
     source.check_context_length(study.context_tokens)
     _check_width(saes, source, getattr(source.config, "hidden_size", None))
     trained_on = _other_model(study, saes, source, revision)
@@ -78,16 +89,27 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
         )
 
     tokenizer = given["tokenizer"] if "tokenizer" in given else source.load_tokenizer()
-    bos = _opens_with_bos(study, steered, downstream)
+    bos = _opens_with_bos(study, steered, saes[-1])
     tokens = _contexts(study, tokenizer, bos)
-    model = source.load(device, None if study.reads_logits else downstream.site.block + 1)
+    model = source.load(device, None if study.needs_whole_model else last.block + 1)
     _check_width(saes, source, model.d_model)
-    if tokens.max() >= model.d_vocab:
-        raise ReplicationError(f"{source.label}: its tokenizer has tokens that it lacks")
-    model.locate([steered.site, downstream.site])
+    model.check_tokens(tokens)
+    model.locate([steered.site, last])
     centred = model.can_centre and _is_centred(study, saes)
     own, fresh_tokens = tokens[: study.contexts], tokens[study.contexts :]
-    return Inputs(model, tokenizer, *saes, centred, bos, revision, trained_on, own, fresh_tokens)
+    return Inputs(
+        model,
+        tokenizer,
+        steered,
+        downstream,
+        last,
+        centred,
+        bos,
+        revision,
+        trained_on,
+        own,
+        fresh_tokens,
+    )
 
 
 def _contexts(study: Study, tokenizer: Any, bos: bool) -> Tensor:
@@ -109,17 +131,16 @@ def _contexts(study: Study, tokenizer: Any, bos: bool) -> Tensor:
 
 def _load_saes(
     study: Study, given: Mapping[str, object], device: torch.device
-) -> tuple[Dictionary, Dictionary]:
+) -> tuple[Dictionary, Dictionary | None]:
     """The SAEs, or one error that says whether the corpus is missing too."""
     problems = []
+    saes = {}
     try:
-        steered = load_dictionary(study.steered, "steered", device, given.get("steered"))
-        downstream = load_dictionary(
-            study.downstream, "downstream", device, given.get("downstream")
-        )
-        if study.shared_threshold:
-            share_threshold(steered.sae, study.steered, steered.label)
-            share_threshold(downstream.sae, study.downstream, downstream.label)
+        for role, source in (("steered", study.steered), ("downstream", study.downstream)):
+            if source is not None:
+                saes[role] = load_dictionary(source, role, device, given.get(role))
+                if study.shared_threshold:
+                    share_threshold(saes[role].sae, source, saes[role].label)
     except ReplicationError as error:
         problems.append(str(error))
     try:
@@ -128,7 +149,7 @@ def _load_saes(
         problems.append(str(error))
     if problems:
         raise ReplicationError("; and ".join(problems))
-    return steered, downstream
+    return saes["steered"], saes.get("downstream")
 
 
 def _check_width(saes: tuple[Dictionary, ...], source: ModelSource, width: int | None) -> None:

@@ -1,7 +1,7 @@
 """A causal language model, as a list of blocks along one residual stream."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy, deepcopy
 from functools import cached_property, partial
@@ -76,6 +76,14 @@ class Model:
         """The final token's logits, unless a hook stops the forward pass."""
         logits: Tensor = self.module(input_ids=tokens, **self._options).logits
         return logits[:, -1]
+
+    def all_logits(self, tokens: Tensor) -> Tensor:
+        logits: Tensor = self.module(input_ids=tokens, use_cache=False, return_dict=True).logits
+        return logits
+
+    def check_tokens(self, tokens: Tensor) -> None:
+        if tokens.max() >= self.d_vocab:
+            raise ReplicationError(f"{self.label}: its tokenizer has tokens that it lacks")
 
     @contextmanager
     def hooked(self, site_hooks: Iterable[tuple[Site, Hook]]) -> Iterator[None]:
@@ -164,6 +172,16 @@ class Model:
         twin = copy(self)
         twin.module = deepcopy(self.module, {id(tensor): tensor for tensor in tensors})
         twin.blocks = list(twin.module.get_submodule(self._blocks_path))[: len(self.blocks)]
+        return twin
+
+    def skipping(self, blocks: int, stream: Callable[[], Tensor]) -> "Model":
+        """A twin whose first blocks do not run, and give this stream as their output."""
+        twin = self.twin()
+        if blocks:
+            call = self._calls[blocks - 1]
+            output = self.blocks[blocks - 1](call.stream, **call.arguments)
+            for block in twin.blocks[:blocks]:
+                block.forward = lambda *_, **__: hooks.with_stream(output, stream())
         return twin
 
 

@@ -1,0 +1,193 @@
+"""What steering at every position does to a model's predictions, for any directions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from replication.errors import ReplicationError
+from replication.measure.backends.everywhere import PlainEverywhere, choose_everywhere
+from replication.measure.device import Budget, slices
+from replication.measure.inputs.model import Model, centre
+from replication.measure.inputs.sites import Site
+from replication.measure.selection import BASELINE_DRAWS, DAMAGE_DRAWS, random_directions
+from replication.measure.unembedding import Unembedding
+from replication.progress import track
+from replication.study.schema import Study
+
+PROMOTED_TOKENS, RANDOM_DIRECTIONS = 20, 32
+# Logits are made for this many tokens at a time, so that every pass over them stays in the cache.
+VOCABULARY_TILE = 2048
+# Whole distributions are held for as many contexts as fit in this many batches.
+HELD_BATCHES = 16
+
+
+@dataclass(frozen=True)
+class Steerable:
+    """A model, the site at which it is steered, and the text that it may read."""
+
+    model: Model
+    tokenizer: Any
+    site: Site
+    centred: bool
+    tokens: Tensor
+    study: Study
+
+    @cached_property
+    def budget(self) -> Budget:
+        return Budget.of(self.model.device, self.model.d_model)
+
+    @cached_property
+    def shuffled(self) -> Tensor:
+        """The openings of all the contexts, in a seeded order. Damage reads the first few."""
+        generator = np.random.default_rng([self.study.seed, 0, DAMAGE_DRAWS])
+        order = torch.from_numpy(generator.permutation(len(self.tokens)))
+        return self.tokens[order, : self.study.damage_tokens]
+
+    @cached_property
+    def contexts(self) -> Tensor:
+        return self.shuffled[: self.study.damage_contexts].to(self.model.device)
+
+    @cached_property
+    def stream_norm(self) -> float:
+        """The mean over the steered positions, as an SAE would read them."""
+        norms = []
+        for part in self.contexts.split(max(1, self.budget.tokens // self.contexts.shape[1])):
+            stream = self.model.streams(part, [self.site])[0][:, 1:]
+            norms.append((centre(stream) if self.centred else stream).norm(dim=-1))
+        return torch.cat(norms).mean().item()
+
+    @cached_property
+    def backend(self) -> type[PlainEverywhere]:
+        return choose_everywhere(self.model, self.site, self.contexts[:2])
+
+    @cached_property
+    def unembed(self) -> Unembedding:
+        return Unembedding(self.model, processed=True)
+
+    def vectors(self, directions: Tensor, dose: float) -> Tensor:
+        return dose * self.stream_norm * normalize(directions, dim=1)
+
+    def promoted(self, directions: Tensor, count: int = PROMOTED_TOKENS) -> Tensor:
+        """The tokens whose logits each direction raises most directly, the most raised first."""
+        count = min(count, self.model.d_vocab)
+        parts = self.budget.slices(len(directions), self.model.d_vocab)
+        return torch.cat([self.unembed(directions[rows]).topk(count).indices for rows in parts])
+
+    def texts(self, tokens: Tensor) -> NDArray[np.str_]:
+        texts = self.tokenizer.batch_decode(tokens.reshape(-1, 1).tolist())
+        return np.array(texts).reshape(tokens.shape)
+
+
+def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[str, NDArray[Any]]:
+    """Each direction's columns at the study's dose and, if it has several, at each of them.
+
+    `damage` is KL(clean, steered), `loss_rise` the rise in the loss on the text's next token, and
+    `on_target` the rise in the summed probability of the promoted tokens. All are means over the
+    steered positions. The standard error is over contexts.
+    """
+    study, promoted = subject.study, subject.promoted(directions)
+    vectors = torch.cat([subject.vectors(directions, dose) for dose in study.all_doses])
+    work = partial(_by_context, subject, vectors, promoted.repeat(len(study.all_doses), 1), stage)
+    found = subject.budget.retrying(work).cpu()
+    if not found.isfinite().all():
+        raise ReplicationError(f"{subject.model.label} gives NaN or infinite logits when steered")
+
+    columns: dict[str, NDArray[Any]] = {"dose": np.full(len(directions), study.dose)}
+    for dose, (kl, loss, gain) in zip(study.all_doses, found.split(len(promoted), 1), strict=True):
+        damage = kl.mean(1).clamp(min=0)
+        described = {
+            "damage": damage,
+            "damage_se": kl.std(1) / kl.shape[1] ** 0.5,
+            "loss_rise": loss.mean(1),
+            "on_target": gain.mean(1),
+            "on_target_per_damage": torch.where(damage > 0, gain.mean(1) / damage, 0),
+        }
+        for name, values in described.items():
+            if dose == study.dose:
+                columns[name] = values.numpy()
+            if len(study.all_doses) > 1:
+                columns[f"{name}_at_{dose:g}"] = values.numpy()
+    return columns | {"promoted": promoted.cpu().numpy(), "promoted_texts": subject.texts(promoted)}
+
+
+def measure_baseline(subject: Steerable) -> pd.DataFrame:
+    """The same columns for seeded random directions."""
+    numbers, like = (
+        np.arange(RANDOM_DIRECTIONS),
+        subject.contexts.new_zeros(1, subject.model.d_model).float(),
+    )
+    directions = random_directions(numbers, subject.study.seed, BASELINE_DRAWS, like)
+    columns = measure_damage(subject, directions, "Steering random directions")
+    return pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
+
+
+def _by_context(subject: Steerable, vectors: Tensor, promoted: Tensor, stage: str) -> Tensor:
+    """KL, the rise in loss and the gain in probability: each by vectors, by contexts."""
+    budget, (count, length) = subject.budget, subject.contexts.shape
+    found = vectors.new_empty(3, len(vectors), count, dtype=torch.float64)
+    held = HELD_BATCHES * budget.rows(1)
+    for part in slices(count, min(held // subject.model.d_vocab, budget.tokens) // length):
+        backend = subject.backend(subject.model, subject.site, subject.contexts[part])
+        comparison, tokens = _Comparison(backend), backend.contexts.numel()
+        at_a_time = min(budget.tokens, held // backend.state_width) // tokens
+        for rows in track(list(slices(len(vectors), at_a_time)), stage):
+            found[:, rows, part] = comparison.changes(vectors[rows], promoted[rows])
+        del comparison  # Before the next part's distributions are made.
+    return found
+
+
+class _Comparison:
+    """The clean predictions on some contexts, with which steered ones are compared."""
+
+    def __init__(self, backend: PlainEverywhere) -> None:
+        self._backend, model = backend, backend.model
+        self._clean = backend.states(torch.zeros(1, model.d_model, device=model.device))
+        tiles = list(self._tiles(self._clean))
+        total = torch.stack([tile.logsumexp(-1) for tile in tiles]).logsumexp(0)
+        self._probabilities = [tile.sub_(total[..., None]).exp_().mT for tile in tiles]
+        self._masses = torch.stack([p.sum(1, dtype=torch.float64) for p in self._probabilities])
+        self._entropy, self._clean_total = self._cross_entropy(self._clean)
+
+    def changes(self, vectors: Tensor, promoted: Tensor) -> Tensor:
+        """KL, the rise in loss and the gain in probability: each by vectors, by contexts."""
+        contexts, states = self._backend.contexts, self._backend.states(vectors)
+        cross_entropy, total = self._cross_entropy(states)
+        # A context's last position has no next token. Any stands in, and is then left out.
+        following = contexts.roll(-1, dims=1)[:, 1:].flatten()
+        tokens = torch.cat([following, promoted.flatten()])
+        before = self._backend.logits(self._clean, tokens) - self._clean_total[..., None]
+        after = self._backend.logits(states, tokens) - total[..., None]
+
+        loss = (before - after).diagonal(dim1=0, dim2=2)
+        gains = (after.exp() - before.exp())[..., len(following) :].unflatten(2, promoted.shape)
+        gain = gains.sum(-1).diagonal(dim1=1, dim2=2).T
+        kl = (cross_entropy - self._entropy).T
+        kl, loss, gain = (part.unflatten(1, (len(contexts), -1)) for part in (kl, loss, gain))
+        return torch.stack([kl.mean(2), loss[..., :-1].mean(2), gain.mean(2)])
+
+    def _tiles(self, states: Tensor) -> Iterator[Tensor]:
+        for tokens in slices(self._backend.model.d_vocab, VOCABULARY_TILE):
+            yield self._backend.logits(states, tokens)
+
+    def _cross_entropy(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """ln Z - sum p z, for logits z with Z = sum exp z and the clean p; and ln Z.
+
+        Logits lie far from 0, so each tile is summed less its maximum, and put together in float64.
+        """
+        maxima, weighted, sums = [], [], []
+        for tile, probabilities in zip(self._tiles(states), self._probabilities, strict=True):
+            maxima.append(tile.amax(-1))
+            tile -= maxima[-1][..., None]
+            weighted.append((tile @ probabilities)[..., 0])
+            sums.append(tile.exp_().sum(-1))
+        peak, below, summed = (torch.stack(part).double() for part in (maxima, weighted, sums))
+        total = (peak + summed.log()).logsumexp(0)
+        return total - (below + peak * self._masses).sum(0) / self._masses.sum(0), total
