@@ -27,7 +27,7 @@ def outcome(kind: str, folder: Path) -> tuple[str, str]:
         study = TinyStudy.save(folder, save_tiny_model(folder / "model", kind))
         backends = [study.measure("short"), study.measure("whole", measure="labels")]
         with suppress(ReplicationError):  # A refusal says why; it is listed below.
-            study.measure("damage", measure="damage")
+            study.measure("damage", measure=["damage", "damage_predicted"])
     except UnbuildableError as error:
         return "not built", str(error)
     except ReplicationError as error:

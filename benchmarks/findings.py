@@ -1,43 +1,32 @@
-"""Renew the figures and sentences of `docs/findings.md`: `python -m benchmarks.findings [RUN]`.
+"""Renew the probes' figures in `docs/findings.md`: `python -m benchmarks.findings [RUN]`.
 
 RUN is a finished `replication probe gpt2-mini --features all`. Without it, that is measured first.
 """
 
 import sys
-from pathlib import Path
 
 import replication
-from benchmarks.pages import markdown_table, renew
-from replication.judge.assessment import Assessment
-from replication.judge.claims import Statistic
-from replication.judge.estimates import estimate
-from replication.judge.tables import Table
-from replication.report import figures, probes, wording
+from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
+from replication.report import figures, pages, probes
 
-DOCS = Path(__file__).parents[1] / "docs"
-FREQUENCY = {"x": "frequency", "y": "collateral"}
 CANCELLATION = {
-    "frequency with collateral": FREQUENCY,
-    "frequency with crowding": FREQUENCY | {"y": "crowding"},
-    "frequency with collateral, crowding held fixed": FREQUENCY | {"controls": ["crowding"]},
-    "frequency with collateral, in the rarer half": FREQUENCY
-    | {"half": {"column": "frequency", "side": "low"}},
-    "frequency with collateral, in the more frequent half": FREQUENCY
-    | {"half": {"column": "frequency", "side": "high"}},
+    "frequency with collateral": {},
+    "frequency with crowding": {"y": "crowding"},
+    "frequency with collateral, crowding held fixed": {"controls": ["crowding"]},
+    "frequency with collateral, in the rarer half": {
+        "half": {"column": "frequency", "side": "low"}
+    },
+    "frequency with collateral, in the more frequent half": {
+        "half": {"column": "frequency", "side": "high"}
+    },
 }
-
-
-def claim_table(assessment: Assessment, *groups: str) -> str:
-    shown = [one for one in assessment.results if one.outcome and one.claim.group in groups]
-    return markdown_table(wording.COLUMNS, map(wording.cells, shown))
-
-
-def cancellation(table: Table) -> str:
-    rows = []
-    for label, keys in CANCELLATION.items():
-        found = estimate(Statistic.model_validate(keys), table)
-        rows.append((label, f"{found.value:.2f}", f"[{found.low:.2f}, {found.high:.2f}]"))
-    return markdown_table(("", "rho", "95% interval"), rows)
+MECHANISM = {
+    "crowding": {"x": "crowding"},
+    "crowding, `direct_path` held fixed": {"x": "crowding", "controls": ["direct_path"]},
+    "`direct_path`": {"x": "direct_path"},
+    "`direct_path_scatter`": {"x": "direct_path_scatter"},
+    "one half of the contexts with the other": {"x": "collateral_even", "y": "collateral_odd"},
+}
 
 
 def main(run: str | None = None) -> None:
@@ -46,21 +35,27 @@ def main(run: str | None = None) -> None:
     else:
         assessment = replication.run("gpt2-mini", features="all", probe=True)
     table, seconds = assessment.evidence.table, assessment.evidence.manifest.seconds
-    columns = {name: f"{name}_packed" for name in ("frequency", "act_mag", "collateral")}
+
+    def correlations(rows: dict[str, dict]) -> str:
+        defaults = {"x": "frequency", "y": "collateral"}
+        cells = [(label, rho(table, **defaults | keys)) for label, keys in rows.items()]
+        return markdown_table(("", "rho"), cells)
+
+    with figures.style():
+        curve = figures.specification_curve(assessment.probes)
+    (FINDINGS.parent / "figures" / "specifications.svg").write_bytes(curve.svg)
+    variants = pages.render("variants.md", [assessment], found=assessment.probes).strip()
+    share = seconds["scatter model"] / seconds["steering"]
     blocks = {
         "claims": claim_table(assessment, "headline", "notebook"),
+        "curve": f"![The specification curve](figures/specifications.svg)\n\n{curve.caption}",
+        "variants": f"{probes.lead(assessment.probes)}\n\n{variants}",
+        "cancellation": correlations(CANCELLATION),
+        "mechanism": correlations(MECHANISM),
+        "cost": f"Computing it took {share:.0%} as long as steering the same features.",
         "our-claims": claim_table(assessment, "probes"),
-        "packed": claim_table(replication.check(table.cells, columns=columns), "headline"),
-        "cancellation": cancellation(table),
-        "cost": f"> Computing it took {seconds['scatter model'] / seconds['steering']:.0%} as long "
-        "as steering the same features.",
     }
-    with figures.style():
-        for answer in probes.answers(assessment):
-            picture = f"figures/{answer.id}.svg"
-            (DOCS / picture).write_bytes(figures.probe(answer).svg)
-            blocks[answer.id] = f"![{answer.question}]({picture})\n\n> {answer.sentence}"
-    renew(DOCS / "findings.md", blocks)
+    renew(FINDINGS, blocks)
 
 
 if __name__ == "__main__":

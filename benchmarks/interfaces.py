@@ -36,6 +36,8 @@ def main(folder: Path) -> None:
     study = save_study(folder, "gemma2", "jumprelu", shape={"vocab_size": 256_000}, features=20)
     words = ("run", study, "--measure", "labels,logit", "--no-cache", "--out", folder / "run")
     show("labels of 20 features, tiny model, vocabulary of 256,000", *CLI, *words)
+    words = ("run", study, "--measure", "damage", "--no-cache", "--out", folder / "damage")
+    show("damage of the same", *CLI, *words)
     show("plain `pytest`", "-m", "pytest")
 
 

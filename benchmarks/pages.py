@@ -3,16 +3,35 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from replication.judge.assessment import Assessment
+from replication.judge.claims import Statistic
+from replication.judge.estimates import estimate
+from replication.judge.tables import Table
+from replication.report import wording
+
+FINDINGS = Path(__file__).parents[1] / "docs" / "findings.md"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def claim_table(assessment: Assessment, *groups: str) -> str:
+    shown = [one for one in assessment.results if one.outcome and one.claim.group in groups]
+    return markdown_table(wording.COLUMNS, map(wording.cells, shown))
+
+
+def rho(table: Table, x: str, y: str, **keys: Any) -> str:
+    found = estimate(Statistic(x=x, y=y, **keys), table)
+    return f"{found.value:z.2f} [{found.low:z.2f}, {found.high:z.2f}]"
+
+
 def renew(page: Path, blocks: Mapping[str, str]) -> None:
-    """Replace what stands between each `<!-- NAME -->` and the next `<!-- end -->`."""
+    """Replace what stands between each of these `<!-- NAME -->` and the next `<!-- end -->`."""
     renewed = re.sub(
-        r"<!-- ([\w-]+) -->\n.*?<!-- end -->",
+        rf"<!-- ({'|'.join(blocks)}) -->\n.*?<!-- end -->",
         lambda match: f"<!-- {match[1]} -->\n\n{blocks[match[1]]}\n\n<!-- end -->",
         page.read_text(encoding="utf-8"),
         flags=re.DOTALL,

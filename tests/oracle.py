@@ -128,10 +128,13 @@ class PlainOracle(Steering):
         return self.steered.encode(first), self.downstream.encode(second), logits
 
 
-def damage(oracle, tokens, direction, promoted, dose=0.4, centred=False):
-    """One direction's columns, from a PlainOracle."""
+def damage(oracle, tokens, spaced, direction, promoted, dose=0.4, centred=False):
+    """One direction's columns, from a PlainOracle. The contexts `spaced` give the stream's norm."""
     tokens, later = torch.as_tensor(tokens), slice(1, None)
-    stream, _, clean = oracle.streams(tokens, at=later)
+    stream, clean = (
+        oracle.streams(torch.as_tensor(spaced), at=later)[0],
+        oracle.streams(tokens, at=later)[-1],
+    )
     norm = (stream - centred * stream.mean(-1, keepdim=True)).norm(dim=-1).mean()
     steered = oracle.streams(tokens, dose * norm * direction / direction.norm(), later)[-1]
     before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
@@ -147,11 +150,12 @@ def damage(oracle, tokens, direction, promoted, dose=0.4, centred=False):
 
 
 def assert_damage_matches(oracle, table, folder, dose=0.4, suffix="", centred=False):
-    tokens = np.load(folder / "selection.npz")["damage_tokens"]
+    tokens, every = (np.load(folder / "selection.npz")[key] for key in ("damage_tokens", "tokens"))
+    spaced = every[:: max(1, len(every) // 64)][:64, : tokens.shape[1]]
     promoted = np.load(folder / "details.npz")["promoted"]
     for number, row in table.iterrows():
         direction = oracle.steered.W_dec[int(row["feature"])].detach()
-        expected = damage(oracle, tokens, direction, promoted[number], dose, centred)
+        expected = damage(oracle, tokens, spaced, direction, promoted[number], dose, centred)
         found = {name: row[name + suffix] for name in expected}
         assert found == pytest.approx(expected, rel=2e-3, abs=2e-5)
 

@@ -23,6 +23,8 @@ from replication.progress import track
 from replication.study.schema import Study
 
 PROMOTED_TOKENS, RANDOM_DIRECTIONS = 20, 32
+# A few tokens have ten times the usual norm, so on Pythia 12 contexts miss its mean by 7%.
+NORM_CONTEXTS = 64
 # Logits are made for this many tokens at a time, so that every pass over them stays in the cache.
 VOCABULARY_TILE = 2048
 # Whole distributions are held for as many contexts as fit in this many batches.
@@ -39,6 +41,8 @@ class Steerable:
     centred: bool
     tokens: Tensor
     study: Study
+    skipped: int = 0
+    """How many of the shuffled contexts are passed over."""
 
     @cached_property
     def budget(self) -> Budget:
@@ -53,13 +57,14 @@ class Steerable:
 
     @cached_property
     def contexts(self) -> Tensor:
-        return self.shuffled[: self.study.damage_contexts].to(self.model.device)
+        return self.shuffled[self.skipped :][: self.study.damage_contexts].to(self.model.device)
 
     @cached_property
     def stream_norm(self) -> float:
-        """The mean over the steered positions, as an SAE would read them."""
-        norms = []
-        for part in self.contexts.split(max(1, self.budget.tokens // self.contexts.shape[1])):
+        """The mean at the steered positions, as an SAE would read them. No seed changes it."""
+        step, norms = max(1, len(self.tokens) // NORM_CONTEXTS), []
+        spaced = self.tokens[::step][:NORM_CONTEXTS, : self.study.damage_tokens]
+        for part in spaced.split(max(1, self.budget.tokens // spaced.shape[1])):
             stream = self.model.streams(part, [self.site])[0][:, 1:]
             norms.append((centre(stream) if self.centred else stream).norm(dim=-1))
         return torch.cat(norms).mean().item()

@@ -15,7 +15,7 @@ from replication.study.schema import Study
 Ids = NDArray[np.int64]
 
 # Third words of a seed, so that a feature's draws are independent of one another.
-CONTEXT_DRAWS, DIRECTION_DRAWS, DAMAGE_DRAWS, BASELINE_DRAWS = 1, 2, 3, 4
+CONTEXT_DRAWS, DIRECTION_DRAWS, DAMAGE_DRAWS, BASELINE_DRAWS, PREDICTION_DRAWS = 1, 2, 3, 4, 5
 ROWS_AT_A_TIME, CORRECTIONS = 128, 5
 
 
@@ -93,7 +93,7 @@ def choose_directions(decoder: Tensor, features: Ids, study: Study) -> Tensor:
     units = random_directions(features, study.seed, DIRECTION_DRAWS, like=rows)
     if study.directions == "matched":
         units = _as_crowded(units, decoder, features, study.neighbours)
-    return units * rows.norm(dim=1, keepdim=True)
+    return units.mul(rows.norm(dim=1, keepdim=True))
 
 
 def random_directions(numbers: Ids, seed: int, draws: int, like: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A ranking, as lines for the terminal and as CSV."""
 
 import csv
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 SHOWN_CHARACTERS = 80
 INDENT = " " * 9
+QUOTED = r'"(?:[^"\\]|\\.)*"'
+SIDE_EFFECT = rf"\d+ \([^)]*\)(?: {QUOTED})*,?"
 # With damage these stay in the CSV, so that the table fits a terminal.
 LEFT_OUT = ["low", "high", "effect", "stability", "frequency", "dose", "beats_random"]
 CROWDING_CAVEAT = (
@@ -74,15 +77,24 @@ def _cell(value: float) -> str:
 
 def _described(texts: Mapping[str, str]) -> Iterator[str]:
     if "promotes" in texts:
-        line = printable(f"{INDENT}promotes: {texts['promotes']}")
-        yield line if len(line) <= WIDTH else line[: line.rfind('" "', 0, WIDTH) + 1]
+        yield _packed("promotes:", re.findall(QUOTED, texts["promotes"]))[0]
     if "moves_most" in texts:
         twin = f", besides its twin {texts['twin']}" if "twin" in texts else ""
-        yield from wrapped(f"{INDENT}moves most{twin}: {texts['moves_most']}", INDENT + "  ")
+        yield from _packed(f"moves most{twin}:", re.findall(SIDE_EFFECT, texts["moves_most"]))
     for name, context in texts.items():
         if name.startswith("context_"):
             activation, _, text = context.partition(" ")
             yield printable(f"{INDENT}{activation} ...{text[-SHOWN_CHARACTERS:]}")
+
+
+def _packed(lead: str, items: list[str]) -> list[str]:
+    """Lines that break only between items, since a token's own spaces matter."""
+    lines = [INDENT + lead]
+    for item in map(printable, items):
+        if len(lines[-1]) + len(item) >= WIDTH:
+            lines.append(f"{INDENT} ")
+        lines[-1] += f" {item}"
+    return lines
 
 
 def _notes(ranking: "Ranking") -> Iterator[str]:

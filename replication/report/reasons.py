@@ -48,8 +48,7 @@ def explain(result: Result, evidence: Evidence) -> Explanation:
         case MissingColumns():
             if evidence.manifest is None:
                 return Explanation("Some columns are missing.")
-            families = "damage" if result.claim.group == "damage" else "all"
-            command = _rerun(evidence, "measure", ("--measure",), families)
+            command = _rerun(evidence, "measure", ("--measure",))
             return Explanation("To measure the missing columns:", command)
         case NoDownstreamSae():
             return Explanation("Collateral needs a downstream SAE, which --downstream gives.")
@@ -161,14 +160,14 @@ def _more_features(evidence: Evidence, needed: int) -> Explanation:
     return Explanation(f"To steer all {eligible:,} eligible features:", command)
 
 
-def _rerun(run: Evidence, key: str, flags: Sequence[str], value: str = "all") -> str:
-    """The run's own command with `key` set anew, and without `--out`, whose folder is taken."""
+def _rerun(run: Evidence, key: str, flags: Sequence[str]) -> str:
+    """The run's own command with `key` set to all, and without `--out`, whose folder is taken."""
     words = shlex.split(provenance.command(run))
     if words[0] == "python":
         # The code ends in `replication.run(**{...})`.
-        words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='{value}', out=None))"
+        words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='all', out=None))"
         return shlex.join(words)
     for flag in (*flags, "--out"):
         if flag in words:
             del words[words.index(flag) : words.index(flag) + 2]
-    return shlex.join([*words, f"--{key}", value])
+    return shlex.join([*words, f"--{key}", "all"])

@@ -42,6 +42,7 @@ FAMILIES = {
         needs=("labels",), reads_downstream=True, whole_table=True, stage="screening"
     ),
     "damage": Family(whole_model=True, file="random.csv", stage="damage"),
+    "damage_predicted": Family(whole_model=True, file="predicted.csv", stage="predicting damage"),
 }
 OPTIONAL = tuple(name for name, family in FAMILIES.items() if not family.always)
 

@@ -22,6 +22,8 @@ from replication.study.screening import SELECTORS, Screening, StudyCorpus
 
 NEIGHBOURS = 20
 DOSE, LARGEST_DOSE = 0.4, 5
+# The contexts on which the prediction of damage is fitted, besides those that damage reads.
+FITTED_CONTEXTS = 4
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
 
 Cut = Literal["unpadded", "padded", "packed"]
@@ -154,8 +156,8 @@ class Study(Document):
         if any(family.whole_model for family in self.families.values()):
             if self.context_tokens < 3:
                 raise ValueError("context_tokens: damage needs 3 or more")
-            if self.contexts < self.damage_contexts:
-                raise ValueError(f"contexts: damage reads {self.damage_contexts} of them")
+            if self.contexts < (needed := self.damage_contexts + FITTED_CONTEXTS):
+                raise ValueError(f"contexts: with these damage_contexts, {needed} are needed")
         return self
 
     @property

@@ -82,7 +82,7 @@ def _vector_never_lands(self, records, contexts, vectors, to_end, correct=replay
     return correct(self, records, contexts, 0 * vectors, to_end)
 
 
-def _scaled_logits(self, streams, correct=replay._Head.logits):
+def _scaled_logits(self, streams, correct=replay.Replay.logits):
     return 1.01 * correct(self, streams)
 
 
@@ -91,7 +91,7 @@ def _scaled_logits(self, streams, correct=replay._Head.logits):
     [
         (replay, "_for_final_token", _leaky_mask),
         (replay.Replay, "steer", _vector_never_lands),
-        (replay._Head, "logits", _scaled_logits),
+        (replay.Replay, "logits", _scaled_logits),
     ],
 )
 def test_where_replay_disagrees_the_run_goes_on_with_plain_and_says_so(

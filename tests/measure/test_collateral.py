@@ -15,9 +15,7 @@ from tests.measure.test_oracle import oracle_of
 def test_each_column_counts_its_own_contexts(tiny_study, measure):
     table = measure(tiny_study, features=3, other_thresholds=[0.1])
     oracle = oracle_of(*(tiny_study.parent / name for name in ("model", "steered", "downstream")))
-    chosen, details = (
-        np.load(table.attrs["folder"] / f"{n}.npz") for n in ("selection", "details")
-    )
+    chosen = np.load(table.attrs["folder"] / "selection.npz")
     watched = chosen["panel"]
     for number, row in table.iterrows():
         feature, tokens = int(row["feature"]), chosen["tokens"][chosen["contexts"][number]]
@@ -38,9 +36,6 @@ def test_each_column_counts_its_own_contexts(tiny_study, measure):
         assert row[list(expected)].to_dict() == pytest.approx(expected, abs=0.065)
         error = np.sqrt((counts.reshape(3, 16).var(1, ddof=1) / 16).sum()) / 3
         assert row["collateral_se"] == pytest.approx(error, rel=0.02)
-        most = np.argsort(-changes.mean(0))[:5]
-        assert details["moved"][number].tolist() == watched[most].tolist()
-        assert details["moved_by"][number] == pytest.approx(changes.mean(0)[most], rel=1e-3)
     assert (table["collateral_even"] - table["collateral_odd"]).abs().max() > 0.2
 
 

@@ -155,7 +155,7 @@ def test_one_direction_on_a_loaded_model_and_a_few_texts(tiny_study):
     direction = torch.arange(32.0, requires_grad=True).cos()
     found = replication.rank_directions(direction, hook=HOOK, **loaded)
     tokens = [[0, *(int(word[1:]) for word in text.split()[:9])] for text in texts]
-    expected = damage(oracle, tokens, direction.detach(), [0], 0.7, centred=True)
+    expected = damage(oracle, tokens, tokens, direction.detach(), [0], 0.7, centred=True)
     assert found["damage"].tolist() == pytest.approx([expected["damage"]], rel=1e-3)
 
 

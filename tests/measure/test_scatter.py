@@ -8,20 +8,16 @@ from sae_lens import SAE
 
 from replication.measure.columns import scatter
 from replication.measure.inputs.model_files import ModelSource
-from replication.measure.inputs.sites import Site
 from tests.builders import save_model
 
 VECTORS = torch.randn(5, 32, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize(("kind", "path"), [("llama", "mlp.up_proj"), ("opt", "fc1")])
-def test_the_mlps_between_the_sites_are_found(kind, path, tmp_path):
+def test_the_mlps_of_some_blocks_are_found(kind, path, tmp_path):
     shape = {"ffn_dim": 48, "word_embed_proj_dim": 32} if kind == "opt" else {}
     model = ModelSource(str(save_model(tmp_path, kind, **shape))).load(torch.device("cpu"))
-    steered, downstream = (Holder(site=Site(block, "post")) for block in (0, 2))
-    found = scatter._mlp_inputs(
-        Holder(inputs=Holder(model=model, steered=steered, downstream=downstream))
-    )
+    found = model.mlp_inputs(1, 3)
     expected = [model.blocks[block].get_submodule(path).weight.T for block in (1, 2)]
     assert torch.stack(found).equal(torch.stack(expected))
 
@@ -36,7 +32,11 @@ def test_an_sae_that_doubles_its_input_predicts_as_under_half_the_threshold(
     config = {"architecture": "standard", "d_in": 32, "d_sae": 4}
     sae = SAE.from_dict(config | {"normalize_activations": "constant_norm_rescale"})
     unsteered = Holder(clean=Holder(downstream=VECTORS))
-    group = Holder(unsteered=unsteered, inputs=Holder(downstream=Holder(sae=sae)), vectors=VECTORS)
+    group = Holder(
+        unsteered=unsteered,
+        watched=Holder(panel=Holder(dictionary=Holder(sae=sae))),
+        vectors=VECTORS,
+    )
     torch.testing.assert_close(scatter._input_scale(group), (32**0.5 / VECTORS.norm(dim=1)).mean())
 
     halved = measure(tiny_study, threshold=0.025)["direct_path_scatter"]

@@ -63,10 +63,8 @@ def test_own_saes_without_a_study_are_not_called_gpt2_mini():
 @pytest.mark.parametrize(
     ("study", "options", "cause"),
     [
-        (None, {"model": "lab/m"}, "--model needs --steered and --downstream"),
-        (None, {"model": "lab/m", "steered": "r:a"}, "--steered needs --downstream"),
+        (None, {"model": "lab/m"}, "--model needs --steered"),
         (None, {"model": "lab/m", "downstream": "r:b"}, "--downstream needs --steered"),
-        (None, {"steered": "r:a"}, "--steered needs --downstream"),
         (None, {"downstream": "r:b"}, "--downstream needs --steered"),
         ("gpt2-mini", {"model": "lab/m", "steered": "r:a"}, "downstream: give this SAE too"),
         ("gpt2-small", {"model": "lab/m", "downstream": "r:b"}, "steered: give this SAE too"),
@@ -75,6 +73,12 @@ def test_own_saes_without_a_study_are_not_called_gpt2_mini():
 def test_no_sae_is_borrowed_unasked(study, options, cause):
     with pytest.raises(ReplicationError, match=cause):
         resolve_study(study, **options)
+
+
+def test_a_steered_sae_alone_borrows_no_downstream_one_and_measures_damage():
+    study = resolve_study(steered="r:a").study
+    assert study.downstream is None
+    assert list(study.families) == ["crowding", "frequency", "damage"]
 
 
 @pytest.mark.parametrize("options", [{"model": "lab/tuned"}, {"steered": "r:a"}])

@@ -6,21 +6,16 @@ from how strongly the MLPs' input weights read the vector, and how much the bloc
 clean contexts. No block is run.
 """
 
-import math
-
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor, nn
+from torch import Tensor
 from torch.special import ndtr
-from transformers.pytorch_utils import Conv1D
 
 from replication.measure.group import Columns, FeatureGroup
 
 # The one fitted number: chosen on a GPT-2 dictionary other than the shipped one.
 SCATTER = 0.8
-# What architectures call the matrix through which an MLP reads the stream.
-MLP_INPUTS = ("c_fc", "dense_h_to_4h", "fc1", "fc_in", "up_proj", "gate_up_proj")
 
 
 def measure(group: FeatureGroup) -> Columns:
@@ -34,7 +29,8 @@ def measure(group: FeatureGroup) -> Columns:
     written = (clean.downstream - clean.steered).norm(dim=1) / clean.steered.norm(dim=1)
     encoders = panel.dictionary.W_enc[:, panel.ids] * _input_scale(group)
     noise_per_size = encoders.norm(dim=0) / len(encoders) ** 0.5
-    readers = _mlp_inputs(group)
+    sites = group.inputs.steered.site, group.inputs.downstream_site
+    readers = group.inputs.model.mlp_inputs(*(int(site.depth) for site in sites))
     fires = activations.fires[:, panel.ids.cpu().numpy()].tocsr()
 
     def expected_collateral(rows: slice) -> dict[str, Tensor]:
@@ -60,18 +56,6 @@ def _input_scale(group: FeatureGroup) -> Tensor:
     streams: Tensor = group.unsteered.clean.downstream
     rescaled: Tensor = group.watched.panel.dictionary.sae.run_time_activation_norm_fn_in(streams)
     return (rescaled.std(1) / streams.std(1)).mean().to(group.vectors.device)
-
-
-def _mlp_inputs(group: FeatureGroup) -> list[Tensor]:
-    """The input weights, width by neurons, of the MLPs between the sites."""
-    inputs = group.inputs
-    first, last = (math.floor(one.depth) for one in (inputs.steered.site, inputs.downstream_site))
-    weights = []
-    for block in inputs.model.blocks[first:last]:
-        for path, part in block.named_modules():
-            if path.rpartition(".")[2] in MLP_INPUTS and isinstance(part, nn.Linear | Conv1D):
-                weights.append(part.weight.T if isinstance(part, nn.Linear) else part.weight)
-    return [weight for weight in weights if len(weight) == inputs.model.d_model]
 
 
 def _read_size(vectors: Tensor, readers: list[Tensor]) -> Tensor:

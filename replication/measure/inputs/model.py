@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+from transformers.pytorch_utils import Conv1D
 
 from replication.errors import ReplicationError, cause
 from replication.measure.digest import digest
@@ -22,6 +23,8 @@ from replication.measure.inputs.sites import Site
 SAMPLE_ROWS, SAMPLE_TOKENS = 3, 2
 # These say where a model came from, and nothing of what it computes.
 PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version")
+# What architectures call the matrix through which an MLP reads the stream.
+MLP_INPUTS = ("c_fc", "dense_h_to_4h", "fc1", "fc_in", "up_proj", "gate_up_proj")
 
 
 def centre(stream: Tensor) -> Tensor:
@@ -165,6 +168,15 @@ class Model:
         clean = call.output(block)
         shift = clean.std()
         return hooks.arrives_whole(shift, call.output(block, shift) - clean)
+
+    def mlp_inputs(self, first: int, end: int) -> list[Tensor]:
+        """The input weights, width by neurons, of the MLPs from block `first` up to block `end`."""
+        weights = []
+        for block in self.blocks[first:end]:
+            for path, part in block.named_modules():
+                if path.rpartition(".")[2] in MLP_INPUTS and isinstance(part, nn.Linear | Conv1D):
+                    weights.append(part.weight.T if isinstance(part, nn.Linear) else part.weight)
+        return [weight for weight in weights if len(weight) == self.d_model]
 
     def twin(self) -> "Model":
         """A model whose modules may be changed. It shares this one's weights."""

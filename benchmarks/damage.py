@@ -1,0 +1,129 @@
+"""Renew the damage figures of `docs/findings.md`: `python -m benchmarks.damage [PYTHIA_PAIR]`.
+
+PYTHIA_PAIR is the folder of SAEs that the page says how to train. The runs go to `runs/`.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.stats import mannwhitneyu
+
+import replication
+from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
+from replication.judge.assessment import Assessment
+from replication.measure.generation import PROMPT_TOKENS, generate
+from replication.measure.inputs.model_files import ModelSource
+from replication.measure.inputs.sites import Site
+from replication.measure.state import own_state
+
+DOSES = [0.1, 0.2, 0.4, 0.8]
+PYTHIA = "EleutherAI/pythia-70m-deduped"
+GROUP, PROMPTS = 20, 16
+
+
+def dose_curve(run: Assessment) -> str:
+    """Damage at each dose, and the count over the threshold when the final token gets that dose."""
+    table, found = run.evidence.table, run.evidence.manifest.findings
+    random, columns = pd.read_csv(run.evidence.path / "random.csv"), []
+    for dose in DOSES:
+        alpha, damage = round(dose / found.alpha_share), f"damage_at_{dose:g}"
+        counted = replication.run("gpt2-mini", alpha=alpha).evidence.table
+        table.cells[f"count_{dose}"] = counted.cells["collateral"]
+        count = np.median(counted.numbers("collateral"))
+        columns.append(
+            {
+                "dose": f"{dose:.0%}",
+                "median damage, in nats": f"{np.median(table.numbers(damage)):.3f}",
+                "the same for random directions": f"{random[damage].median():.3f}",
+                "median rise in loss": f"{np.median(table.numbers(f'loss_rise_at_{dose:g}')):.3f}",
+                "rho of crowding with damage": rho(table, "crowding", damage),
+                "the same, frequency and magnitude held fixed": rho(
+                    table, "crowding", damage, controls=["frequency", "act_mag"]
+                ),
+                "rho of collateral at alpha 1 with damage": rho(table, "collateral", damage),
+                "alpha that gives this dose": str(alpha),
+                "median count over 0.05 at that alpha": f"{count:.0f}",
+                "rho of crowding with that count": rho(counted, "crowding", "collateral"),
+                "rho of collateral at alpha 1 with it": rho(table, "collateral", f"count_{dose}"),
+            }
+        )
+    header, *rows = ([name, *(column[name] for column in columns)] for name in columns[0])
+    return markdown_table(header, rows)
+
+
+def prediction(runs: dict[str, Assessment]) -> str:
+    rows = []
+    for name, run in runs.items():
+        table, manifest = run.evidence.table, run.evidence.manifest
+        doses = len(manifest.study["doses"]) or 1
+        each = manifest.seconds["damage"] / doses / (len(table) + 32)
+        whole = each * manifest.findings.saes["steered"].features
+        rows.append(
+            [
+                name,
+                *(rho(table, x, "damage") for x in ("damage_predicted", "crowding", "collateral")),
+                f"{manifest.seconds['predicting damage'] / whole:.1%}",
+            ]
+        )
+    return markdown_table(["", "`damage_predicted`", "crowding", "collateral", "cost"], rows)
+
+
+def generated_text(run: Assessment) -> str:
+    """What the two ends of the ranking, and the lowest collateral, do to sampled text."""
+    path, manifest = run.evidence.path, run.evidence.manifest
+    chosen, details = np.load(path / "selection.npz"), dict(np.load(path / "details.npz"))
+    ranked = replication.rank(path)["feature"]
+    groups = {
+        f"first {GROUP}": ranked[:GROUP],
+        f"last {GROUP}": ranked[-GROUP:],
+        f"{GROUP} of lowest collateral": replication.rank(path, by="collateral")["feature"][:GROUP],
+    }
+    measured = {tuple(row[:PROMPT_TOKENS]) for row in chosen["damage_tokens"]}
+    others = [row for row in chosen["tokens"][:, :PROMPT_TOKENS] if tuple(row) not in measured]
+    rows = dict(zip(chosen["features"], range(len(ranked)), strict=True))
+    with own_state(None) as device:
+        model = ModelSource(manifest.study["model"]).load(device)
+        site = Site.of(manifest.findings.saes["steered"].hook, "")
+        prompts = torch.tensor(np.array(others[:PROMPTS]), device=device)
+
+        def sample(vector: np.ndarray) -> tuple[np.ndarray, float, float]:
+            text = generate(model, site, prompts, torch.from_numpy(vector).to(device), seed=0)
+            logits = model.all_logits(torch.cat([prompts, text], 1))[:, PROMPT_TOKENS - 1 : -1]
+            loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), text.flatten())
+            distinct = np.mean([len(set(row)) / len(row) for row in text.tolist()])
+            return text.cpu().numpy(), loss.item(), distinct
+
+        clean, clean_loss, clean_distinct = sample(0 * details["steering_vector"][0])
+
+        def changes(feature: int) -> list[float]:
+            text, loss, distinct = sample(details["steering_vector"][rows[feature]])
+            promoted = details["promoted"][rows[feature]]
+            gain = np.isin(text, promoted).mean() - np.isin(clean, promoted).mean()
+            return [100 * gain, loss - clean_loss, 100 * (distinct - clean_distinct)]
+
+        found = {name: np.array(list(map(changes, ids))) for name, ids in groups.items()}
+    lines = [[name, *(f"{x:+.2f}" for x in np.median(one, axis=0))] for name, one in found.items()]
+    first, last, _ = found.values()
+    lines.append(["p, first against last", *(f"{p:.1g}" for p in mannwhitneyu(first, last).pvalue)])
+    names = ["promoted tokens, % of the text", "loss, in nats a token", "distinct tokens, %"]
+    return markdown_table(["median change", *names], lines)
+
+
+def main(pythia_pair: str | None = None) -> None:
+    run = replication.run("gpt2-mini", doses=DOSES, measure="damage_predicted")
+    runs = {"GPT-2, `gpt2-mini`": run}
+    blocks = {"damage-claims": claim_table(run, "damage"), "doses": dose_curve(run)}
+    blocks["generated"] = generated_text(run)
+    if pythia_pair:
+        roles = {role: Path(pythia_pair) / role for role in ("steered", "downstream")}
+        pythia = replication.run(model=PYTHIA, measure=["damage", "damage_predicted"], **roles)
+        runs["Pythia-70M"] = pythia
+        blocks |= {"pythia-claims": claim_table(pythia, "damage"), "predicted": prediction(runs)}
+    renew(FINDINGS, blocks)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
