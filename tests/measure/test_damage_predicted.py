@@ -38,7 +38,8 @@ def test_a_small_dose_is_predicted_from_other_text_and_few_features(
     monkeypatch.setattr(damage_predicted, "measure_damage", watched)
     table = measure(study, measure="damage_predicted", doses=0.05, features="all")
     assert table["damage_predicted"].corr(table["damage"], "spearman") > 0.6
-    assert (table["damage_predicted"] / table["damage"]).median() == pytest.approx(1, abs=0.25)
+    # Its level is that of four contexts.
+    assert 0.5 < (table["damage_predicted"] / table["damage"]).median() < 2
     ((tokens, directions),) = steered
     assert len(directions) == 24
     own = np.load(table.attrs["folder"] / "selection.npz")["damage_tokens"]

@@ -143,7 +143,7 @@ def test_claims_that_were_not_run_take_one_line_whose_command_is_code(cli, run_o
     folder = run_of("synthetic-causal").evidence.path
     command = "replication run synthetic-causal --measure all"
     (line,) = (line for line in cli("check", folder).out.splitlines() if "not run" in line.lower())
-    assert line.startswith("Not run: 4 further claims.")
+    assert line.startswith("Not run: 7 further claims.")
     assert line.endswith(command)
     assert f"<code>{command}</code>" in (folder / "report.html").read_text()
     for page in (Page((folder / "report.html").read_text()), markdown(folder / "report.md")):
