@@ -25,6 +25,7 @@ from replication.study.schema import Study
 PROMOTED_TOKENS, RANDOM_DIRECTIONS = 20, 32
 # A few tokens have ten times the usual norm, so on Pythia 12 contexts miss its mean by 7%.
 NORM_CONTEXTS = 64
+COMPARED_TOKENS = 8
 # Logits are made for this many tokens at a time, so that every pass over them stays in the cache.
 VOCABULARY_TILE = 2048
 # Whole distributions are held for as many contexts as fit in this many batches.
@@ -71,7 +72,7 @@ class Steerable:
 
     @cached_property
     def backend(self) -> type[PlainEverywhere]:
-        return choose_everywhere(self.model, self.site, self.contexts[:2])
+        return choose_everywhere(self.model, self.site, self.contexts[:2, :COMPARED_TOKENS])
 
     @cached_property
     def unembed(self) -> Unembedding:

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from replication import bundled
-from replication.errors import ReplicationError
+from replication.errors import ReplicationError, cause
 from replication.folder import store
 from replication.folder.manifest import Manifest
 from replication.measure.backends.everywhere import adding
@@ -31,7 +31,10 @@ def generate(model: Model, site: Site, prompts: Tensor, vector: Tensor, seed: in
         do_sample=True, top_k=TOP_K, max_new_tokens=NEW_TOKENS
     )
     with model.hooked([(site, adding(vector.expand(len(prompts), -1)))]):
-        tokens: Tensor = model.module.generate(prompts, attention_mask=torch.ones_like(prompts))
+        try:
+            tokens: Tensor = model.module.generate(prompts, attention_mask=torch.ones_like(prompts))
+        except Exception as error:  # An architecture's own code may raise anything.
+            raise ReplicationError(f"{model.label} cannot generate: {cause(error)}") from error
     return tokens[:, prompts.shape[1] :]
 
 

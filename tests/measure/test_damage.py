@@ -193,3 +193,18 @@ def test_generated_text_is_what_hooked_passes_would_sample(model, measure, tmp_p
         words = AutoTokenizer.from_pretrained(tmp_path / "model").batch_decode(tokens[:, 6:])
         assert found[column].tolist() == words
     assert (found["steered"] != found["unsteered"]).all()
+
+
+def test_text_is_generated_only_by_the_model_that_was_measured(tiny_study, measure):
+    model = PlainOracle.load(tiny_study.parent / "model")
+    loaded = {
+        "model": model,
+        "tokenizer": AutoTokenizer.from_pretrained(tiny_study.parent / "model"),
+    }
+    folder = measure(tiny_study, features=[4], measure="damage", **loaded).attrs["folder"]
+    assert len(replication.generate(folder, [4], **loaded)) == 3
+    with pytest.raises(replication.ReplicationError, match="was given in Python"):
+        replication.generate(folder, [4])
+    model.transformer.h[3].mlp.c_fc.bias += 1
+    with pytest.raises(replication.ReplicationError, match="is not the one that"):
+        replication.generate(folder, [4], **loaded)
