@@ -26,7 +26,7 @@ def outcome(kind: str, folder: Path) -> tuple[str, str]:
     try:
         study = TinyStudy.save(folder, save_tiny_model(folder / "model", kind))
         backends = [study.measure("short"), study.measure("whole", measure="labels")]
-        with suppress(ReplicationError):  # A refusal says why; it is listed below.
+        with suppress(ReplicationError):  # Listed apart, below.
             study.measure("damage", measure=["damage", "damage_predicted"])
     except UnbuildableError as error:
         return "not built", str(error)
@@ -37,7 +37,7 @@ def outcome(kind: str, folder: Path) -> tuple[str, str]:
         fault = "WRONG" if isinstance(error, AssertionError) else "CRASH"
         return fault, f"{error!r} at {Path(place.filename).name}:{place.lineno}"
     if not (folder / "damage" / "random.csv").exists():
-        return "right, but damage is refused", ""
+        return "right, but damage or its prediction is refused", ""
     if reasons := [backend.reason for backend in backends if backend.reason]:
         return "right, by plain", reasons[0]
     return "right, by replay", f"error {max(backend.error for backend in backends):.0e}"

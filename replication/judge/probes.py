@@ -17,10 +17,11 @@ from replication.statistics.estimate import Estimate, UndefinedError
 
 SAMPLE_SIZE, SAMPLES = 300, 500
 COLUMNS = ("crowding", "frequency", "act_mag", "collateral")
+GIVEN_CROWDING = "frequency given crowding"
 CURVES = {
     "crowding": Statistic(x="crowding", y="collateral"),
     "frequency": Statistic(x="frequency", y="collateral"),
-    "frequency given crowding": Statistic(x="frequency", y="collateral", controls=["crowding"]),
+    GIVEN_CROWDING: Statistic(x="frequency", y="collateral", controls=["crowding"]),
 }
 COUNTED = "contexts counted"
 
@@ -87,6 +88,12 @@ def _variants(manifest: Manifest) -> Iterator[tuple[str, object, dict[str, str]]
                 for one in value:
                     yield "neighbours", one, {"crowding": f"crowding_over_{one}_{name}"}
             else:
+                if (
+                    key == "alpha"
+                    and variant.alpha
+                    and value not in (variant.alpha, manifest.study[key])
+                ):
+                    value = f"{value} ({variant.alpha:.3g})"  # What the rule came to.
                 yield key, value, {column: f"{column}_{name}" for column in COLUMNS}
     for group in ("most_active", "random", "least_active"):
         yield COUNTED, group.replace("_", " "), {"collateral": f"collateral_{group}"}

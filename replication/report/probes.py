@@ -1,6 +1,13 @@
 """The table of a probed run's outcomes under each variant, and the words around it."""
 
-from replication.judge.probes import CURVES, SAMPLE_SIZE, SAMPLES, Probes, Specification
+from replication.judge.probes import (
+    CURVES,
+    GIVEN_CROWDING,
+    SAMPLE_SIZE,
+    SAMPLES,
+    Probes,
+    Specification,
+)
 
 TITLE = "How far do the outcomes hold?"
 
@@ -12,7 +19,7 @@ def label(one: Specification) -> str:
 
 
 def header(probes: Probes) -> list[str]:
-    return ["variant", *(result.id for result in probes.specifications[0].results)]
+    return ["variant", *(result.id for result in probes.specifications[0].results), GIVEN_CROWDING]
 
 
 def lead(probes: Probes) -> str:
@@ -21,12 +28,14 @@ def lead(probes: Probes) -> str:
     return (
         f"Each variant measures the same features with one choice changed. In {turning} of "
         f"{len(variants)} an outcome turns, which means that it differs from the study's own. "
-        "Those come first, with such outcomes marked. Each cell has its claim's rho."
+        "Those come first, with such outcomes marked. Each cell has a rho."
     )
 
 
 def estimates(one: Specification) -> list[str]:
-    return [f"{r.estimate.value:z.2f}" if r.estimate else "-" for r in one.results]
+    """A cell's number for each claim, and then that of frequency given crowding."""
+    found = [*(result.estimate for result in one.results), one.estimates.get(GIVEN_CROWDING)]
+    return [f"{estimate.value:z.2f}" if estimate else "-" for estimate in found]
 
 
 def notes(probes: Probes) -> list[str]:

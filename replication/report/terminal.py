@@ -85,7 +85,8 @@ def variant_table(found: Probes) -> Iterator[str]:
     for one in found.specifications:
         marks = ["*" if result.id in one.turned else " " for result in one.results]
         cells = zip(one.results, marks, strict=True)
-        rows.append([probes.label(one), *(_in_short(result) + mark for result, mark in cells)])
+        outcomes = [_in_short(result) + mark for result, mark in cells]
+        rows.append([probes.label(one), *outcomes, probes.estimates(one)[-1]])
     yield from (f"  {line}" for line in aligned(rows, right=range(1, len(rows[0]))))
     yield "S supported, R refuted, I inconclusive, * turned."
     for note in probes.notes(found):
