@@ -26,6 +26,8 @@ PROMOTED_TOKENS, RANDOM_DIRECTIONS = 20, 32
 # A few tokens have ten times the usual norm, so on Pythia 12 contexts miss its mean by 7%.
 NORM_CONTEXTS = 64
 COMPARED_TOKENS = 8
+# The prediction of damage is fitted on this many further contexts.
+FITTED_CONTEXTS = 4
 # Logits are made for this many tokens at a time, so that every pass over them stays in the cache.
 VOCABULARY_TILE = 2048
 # Whole distributions are held for as many contexts as fit in this many batches.
@@ -51,20 +53,37 @@ class Steerable:
 
     @cached_property
     def shuffled(self) -> Tensor:
-        """The openings of all the contexts, in a seeded order. Damage reads the first few."""
+        """The distinct openings of the contexts that hold no padding, in a seeded order."""
         generator = np.random.default_rng([self.study.seed, 0, DAMAGE_DRAWS])
-        order = torch.from_numpy(generator.permutation(len(self.tokens)))
-        return self.tokens[order, : self.study.damage_tokens]
+        openings = self._openings[generator.permutation(len(self._openings))]
+        return openings[np.sort(np.unique(openings.numpy(), axis=0, return_index=True)[1])]
+
+    @cached_property
+    def _openings(self) -> Tensor:
+        openings = self.tokens[:, : self.study.damage_tokens]
+        if self.study.cut == "padded":
+            return openings[openings[:, -1] != self.tokenizer.eos_token_id]
+        return openings
 
     @cached_property
     def contexts(self) -> Tensor:
         return self.shuffled[self.skipped :][: self.study.damage_contexts].to(self.model.device)
 
+    def check(self, spare_contexts: int = 0) -> None:
+        """Refuse, before any long work, a text or a model on which damage is not defined."""
+        if len(self.shuffled) < (needed := self.study.damage_contexts + spare_contexts):
+            raise ReplicationError(
+                f"corpus {self.study.corpus.name}: damage needs {needed} contexts whose first "
+                f"{self._openings.shape[1]} tokens differ and hold no padding, and it has "
+                f"{len(self.shuffled)}; use --cut packed, or change damage_tokens in a study file"
+            )
+        _ = self.unembed
+
     @cached_property
     def stream_norm(self) -> float:
         """The mean at the steered positions, as an SAE would read them. No seed changes it."""
-        step, norms = max(1, len(self.tokens) // NORM_CONTEXTS), []
-        spaced = self.tokens[::step][:NORM_CONTEXTS, : self.study.damage_tokens]
+        step, norms = max(1, len(self._openings) // NORM_CONTEXTS), []
+        spaced = self._openings[::step][:NORM_CONTEXTS]
         for part in spaced.split(max(1, self.budget.tokens // spaced.shape[1])):
             stream = self.model.streams(part, [self.site])[0][:, 1:]
             norms.append((centre(stream) if self.centred else stream).norm(dim=-1))

@@ -38,6 +38,7 @@ def measure_directions(
     names, rows = _as_rows(directions, model.d_model)
     centred = model.can_centre and study.centred is not False
     subject = Steerable(model, tokenizer, site, centred, tokens, study)
+    subject.check()
     columns = measure_damage(subject, rows.to(device), "Steering")
     return {"direction": pd.Index(names).to_numpy()} | columns, measure_baseline(subject)
 

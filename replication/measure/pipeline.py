@@ -19,7 +19,7 @@ from replication.measure import selection
 from replication.measure.activations import FeatureActivations, encode_streams
 from replication.measure.backends.clean import CleanPass
 from replication.measure.backends.interface import Backend
-from replication.measure.damage import Steerable
+from replication.measure.damage import FITTED_CONTEXTS, Steerable
 from replication.measure.device import Budget
 from replication.measure.group import Columns, FeatureGroup, Ids, Unsteered, Watched
 from replication.measure.health import check_fit
@@ -55,6 +55,10 @@ class Pipeline:
         size, by = study.panel, "frequency"
         if is_fresh:
             size, by = study.screening.panel or size, study.screening.panel_by
+        site = inputs.steered.site
+        steerable = Steerable(model, inputs.tokenizer, site, inputs.centred, tokens, study)
+        if not is_fresh and any(family.whole_model for family in study.families.values()):
+            steerable.check(FITTED_CONTEXTS if "damage_predicted" in study.families else 0)
         spare = floats_per_context(inputs.downstream, size) if inputs.downstream else 0
         clean = CleanPass(
             self.backend, tokens, inputs.centred, budget, spare, self.cache, self.scratch
@@ -73,8 +77,6 @@ class Pipeline:
                     ids = torch.from_numpy(selection.most_frequent(scores, size)).to(model.device)
                     watched = Watched(found, panel_of(inputs.downstream, ids, budget))
             everywhere = TokenActivations(clean, inputs.steered, tokens, self.scratch / "firings")
-            site = inputs.steered.site
-            steerable = Steerable(model, inputs.tokenizer, site, inputs.centred, tokens, study)
             yield Unsteered(clean, steered, watched, health, everywhere, steerable, is_fresh)
 
     def measure(

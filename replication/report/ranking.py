@@ -109,8 +109,8 @@ def _notes(ranking: "Ranking") -> Iterator[str]:
         note = f"random: the median of {len(ranking.random)} random directions at the same dose."
         if places := ranking.random_places:
             note += (
-                f" Of the {len(table)} features, {places[1]} come before it, and {places[0]} "
-                "before the best of them."
+                f" Features that come before it: {places[1]} of {len(table)}. Before the best of "
+                f"them: {places[0]}."
             )
         yield note
         yield DAMAGE_LEGEND

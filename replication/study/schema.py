@@ -22,8 +22,6 @@ from replication.study.screening import SELECTORS, Screening, StudyCorpus
 
 NEIGHBOURS = 20
 DOSE, LARGEST_DOSE = 0.4, 5
-# The contexts on which the prediction of damage is fitted, besides those that damage reads.
-FITTED_CONTEXTS = 4
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
 
 Cut = Literal["unpadded", "padded", "packed"]
@@ -153,11 +151,8 @@ class Study(Document):
         for name in self.measure:
             if FAMILIES[name].reads_downstream and self.downstream is None:
                 raise ValueError(f"measure: '{name}' needs a downstream SAE")
-        if any(family.whole_model for family in self.families.values()):
-            if self.context_tokens < 3:
-                raise ValueError("context_tokens: damage needs 3 or more")
-            if self.contexts < (needed := self.damage_contexts + FITTED_CONTEXTS):
-                raise ValueError(f"contexts: with these damage_contexts, {needed} are needed")
+        if self.context_tokens < 3 and any(one.whole_model for one in self.families.values()):
+            raise ValueError("context_tokens: damage needs 3 or more")
         return self
 
     @property

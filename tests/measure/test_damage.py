@@ -208,3 +208,15 @@ def test_text_is_generated_only_by_the_model_that_was_measured(tiny_study, measu
     model.transformer.h[3].mlp.c_fc.bias += 1
     with pytest.raises(replication.ReplicationError, match="is not the one that"):
         replication.generate(folder, [4], **loaded)
+
+
+def test_damage_reads_no_padding_and_no_opening_twice(tiny_study, measure):
+    texts = (tiny_study.parent / "corpus.txt").read_text().splitlines()
+    corpus = [*texts[:12], *["w5 w6"] * 60, *(f"w1 w2 w3 w4 w5 {text}" for text in texts[:88])]
+    options = {"corpus": corpus, "cut": "padded", "doses": 0.4, "damage_tokens": 6}
+    folder = measure(tiny_study, **options, damage_contexts=13).attrs["folder"]
+    tokens = np.load(folder / "selection.npz")["damage_tokens"]
+    assert len(np.unique(tokens, axis=0)) == 13
+    assert tokens[:, 1:].all()
+    with pytest.raises(replication.ReplicationError, match=r"needs 14 contexts .* it has 13"):
+        measure(tiny_study, **options, damage_contexts=14)

@@ -88,7 +88,7 @@ def test_a_run_with_damage_is_ranked_by_effect_for_its_damage_beside_random(dama
     scores, theirs = ranking["on_target"] / ranking["damage"], random["on_target_per_damage"]
     assert scores.is_monotonic_decreasing
     assert ranking["beats_random"].tolist() == [(score > theirs).mean() for score in scores]
-    assert f"{(scores > theirs.median()).sum()} come before it" in printed
+    assert f"come before it: {(scores > theirs.median()).sum()} of 12" in printed
     assert "a dose of 40% of the stream's norm" in printed
     assert set(ranking["dose"]) == {0.4}
     assert ranking["moves_most"].str.match(r'\d+ \([+-][\d.]+\) "w\d+"').all()

@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from replication.errors import ReplicationError, cause
 from replication.measure.backends.everywhere import adding
-from replication.measure.damage import Steerable, measure_damage
+from replication.measure.damage import FITTED_CONTEXTS, Steerable, measure_damage
 from replication.measure.device import slices
 from replication.measure.group import Unsteered
 from replication.measure.inputs.load import Inputs
@@ -24,7 +24,7 @@ from replication.measure.inputs.model import centre
 from replication.measure.kernels import Kernels
 from replication.measure.selection import PREDICTION_DRAWS, choose_directions
 from replication.progress import track
-from replication.study.schema import DOSE, FITTED_CONTEXTS
+from replication.study.schema import DOSE
 
 # A larger dictionary pays for more of each: one for so many features, the fewest and the most.
 GRADIENTS, FITTED_FEATURES = (8, 64, 2048), (32, 24, 256)
