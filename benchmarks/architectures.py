@@ -1,6 +1,6 @@
 """Every causal architecture against the oracle: `python -m benchmarks.architectures`.
 
-Each is built tiny and measured three times: plainly, with labels and with damage. Names
+Each is built tiny and measured plainly, with labels, with damage and with its prediction. Names
 after the command limit it to those. It exits 1 if any gives a wrong number or crashes.
 """
 
@@ -8,7 +8,7 @@ import io
 import sys
 import traceback
 from collections import defaultdict
-from contextlib import redirect_stderr, suppress
+from contextlib import redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,8 +26,13 @@ def outcome(kind: str, folder: Path) -> tuple[str, str]:
     try:
         study = TinyStudy.save(folder, save_tiny_model(folder / "model", kind))
         backends = [study.measure("short"), study.measure("whole", measure="labels")]
-        with suppress(ReplicationError):  # Listed apart, below.
-            study.measure("damage", measure=["damage", "damage_predicted"])
+        try:
+            study.measure("damage", measure="damage")
+            study.measure("predicted", measure="damage_predicted")
+        except ReplicationError as error:
+            return "right, but damage or its prediction is refused", str(error).replace(
+                str(folder), ""
+            )
     except UnbuildableError as error:
         return "not built", str(error)
     except ReplicationError as error:
@@ -36,8 +41,6 @@ def outcome(kind: str, folder: Path) -> tuple[str, str]:
         place = traceback.extract_tb(error.__traceback__)[-1]
         fault = "WRONG" if isinstance(error, AssertionError) else "CRASH"
         return fault, f"{error!r} at {Path(place.filename).name}:{place.lineno}"
-    if not (folder / "damage" / "random.csv").exists():
-        return "right, but damage or its prediction is refused", ""
     if reasons := [backend.reason for backend in backends if backend.reason]:
         return "right, by plain", reasons[0]
     return "right, by replay", f"error {max(backend.error for backend in backends):.0e}"

@@ -61,11 +61,12 @@ def _last_norm(model: Model, head: nn.Module | None) -> nn.Module | None:
     with ExitStack() as hooks:
         for module in model.module.modules():
             has_weights = next(module.parameters(recurse=False), None) is not None
-            if has_weights or _is_norm(module) or module is model.blocks[-1]:
+            if has_weights or _is_norm(module) or module in model.blocks:
                 hooks.enter_context(module.register_forward_hook(watch))
         model.logits(model.sample)
-    after = ran[ran.index(model.blocks[-1]) + 1 :]
-    between = [one for one in after if one is not head and model.blocks[-1] not in one.modules()]
+    last_block = [one for one in ran if one in model.blocks][-1]  # Some run on images alone.
+    after = ran[ran.index(last_block) + 1 :]
+    between = [one for one in after if one is not head and last_block not in one.modules()]
     if not isinstance(head, nn.Linear) or len(between) > 1 or not all(map(_is_norm, between)):
         raise ReplicationError(
             f"{model.label} has more than a norm and one matrix between its last block and its "

@@ -64,6 +64,7 @@ def test_a_vector_at_resid_mid_reaches_the_mlp_and_the_skip(kind, config, middle
         ("gpt_neox", {"hooks": MID}, {}, "has no hook_resid_mid in block 0"),
         slow("xlm", {}, {}, "one block's output is not the next one's input"),
         slow("xlnet", {}, {}, r"for 3 contexts of 2 tokens, a block gets \(2, 3, 32\)"),
+        slow("mllama", {}, {"measure": "damage_predicted"}, "does not run block 3 on text"),
         slow("bert", {}, {"measure": "logit"}, "more than a norm and one matrix"),
     ],
 )
