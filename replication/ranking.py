@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from replication.errors import ReplicationError, suggestion
 from replication.folder import store
 from replication.folder.manifest import Manifest
+from replication.folder.table import table_of
 from replication.judge.claims import column_name
 from replication.statistics.estimate import Z_95
 from replication.study.families import FAMILIES
@@ -79,7 +80,7 @@ def rank_measured(
     columns: Mapping[str, NDArray[Any]], random: pd.DataFrame, by: str | None
 ) -> Ranking:
     """A caller's own directions, from their columns."""
-    table = pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
+    table = table_of(columns)
     by = _chosen_column(by, table, "directions")
     return _ordered(
         table.assign(promotes=list(map(_quoted, columns["promoted_texts"]))), by, random

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from replication.errors import ReplicationError
+from replication.folder.table import table_of
 from replication.measure.backends.everywhere import PlainEverywhere, choose_everywhere
 from replication.measure.device import Budget, slices
 from replication.measure.inputs.model import Model, centre
@@ -145,13 +146,10 @@ def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[s
 
 def measure_baseline(subject: Steerable) -> pd.DataFrame:
     """The same columns for seeded random directions."""
-    numbers, like = (
-        np.arange(RANDOM_DIRECTIONS),
-        subject.contexts.new_zeros(1, subject.model.d_model).float(),
-    )
+    like = torch.empty(0, subject.model.d_model, device=subject.model.device)
+    numbers = np.arange(RANDOM_DIRECTIONS)
     directions = random_directions(numbers, subject.study.seed, BASELINE_DRAWS, like)
-    columns = measure_damage(subject, directions, "Steering random directions")
-    return pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
+    return table_of(measure_damage(subject, directions, "Steering random directions"))
 
 
 def _by_context(subject: Steerable, vectors: Tensor, promoted: Tensor, stage: str) -> Tensor:

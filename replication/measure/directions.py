@@ -23,10 +23,9 @@ def measure_directions(
     """Their columns, with their names as `direction`; and those of random directions."""
     study, given, site = resolved.study, resolved.objects, Site.of(hook, "hook")
     source = ModelSource(study.model, study.revision, given.get("model"))
-    if site.block >= source.block_count:
-        raise ReplicationError(f"hook: it lies beyond the model's {source.block_count} blocks")
+    site.check_within(source.block_count, "hook: it")
     source.check_context_length(study.context_tokens)
-    tokenizer = given["tokenizer"] if "tokenizer" in given else source.load_tokenizer()
+    tokenizer = source.load_tokenizer(given.get("tokenizer"))
     cutting = study.corpus, tokenizer, study.cut, study.context_tokens, study.bos is not False
     # A run draws from so many contexts. A shorter corpus will do, if it has enough for damage.
     tokens = torch.tensor(list(islice(cut_contexts(*cutting), study.contexts)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,7 +52,7 @@ def generate_for_run(
     if name.startswith("fixtures/"):
         name = str(bundled.FIXTURES.parent / name)
     source = ModelSource(name, study["revision"], given.get("model"))
-    tokenizer: Any = given["tokenizer"] if "tokenizer" in given else source.load_tokenizer()
+    tokenizer = source.load_tokenizer(given.get("tokenizer"))
     model, site = source.load(device), Site.of(manifest.findings.saes["steered"].hook, str(path))
     if model.digest(through=model.end) != manifest.hashes["whole model"]:
         raise ReplicationError(f"{source.label} is not the one that {path} measured")

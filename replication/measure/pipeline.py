@@ -57,7 +57,7 @@ class Pipeline:
             size, by = study.screening.panel or size, study.screening.panel_by
         site = inputs.steered.site
         steerable = Steerable(model, inputs.tokenizer, site, inputs.centred, tokens, study)
-        if not is_fresh and any(family.whole_model for family in study.families.values()):
+        if not is_fresh and study.steers_everywhere:
             steerable.check(FITTED_CONTEXTS if "damage_predicted" in study.families else 0)
         spare = floats_per_context(inputs.downstream, size) if inputs.downstream else 0
         clean = CleanPass(

@@ -19,6 +19,7 @@ from replication.files import replacing, write_text
 from replication.folder import identity, store
 from replication.folder.manifest import BackendChoice, Manifest, RunSummary
 from replication.folder.store import RunFolder
+from replication.folder.table import table_of
 from replication.measure import selection
 from replication.measure.backends.choice import choose_backend
 from replication.measure.backends.interface import Backend
@@ -33,7 +34,6 @@ from replication.study.load import ResolvedStudy
 from replication.study.schema import Study
 
 DEFAULT_PARENT = Path("runs")
-LEADING_COLUMNS = ["feature", "crowding", "frequency", "act_mag", "collateral"]
 
 
 @contextmanager
@@ -231,11 +231,6 @@ class Run:
 def shared_alpha(columns: Columns) -> float | None:
     alphas = np.unique(columns["alpha"])
     return float(alphas[0]) if len(alphas) == 1 else None
-
-
-def table_of(columns: Columns) -> pd.DataFrame:
-    table = pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
-    return table.filter(list(dict.fromkeys([*LEADING_COLUMNS, *table])))
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:

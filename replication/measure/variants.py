@@ -6,10 +6,11 @@ from replication import bundled
 from replication.documents import read_yaml
 from replication.folder import store
 from replication.folder.manifest import MeasuredVariant
+from replication.folder.table import table_of
 from replication.measure import selection
 from replication.measure.group import Columns
 from replication.measure.inputs.contexts import take_contexts
-from replication.measure.run import Run, shared_alpha, table_of
+from replication.measure.run import Run, shared_alpha
 
 VARIANTS_FILE = bundled.FIXTURES / "probes.yaml"
 

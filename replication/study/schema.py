@@ -151,7 +151,7 @@ class Study(Document):
         for name in self.measure:
             if FAMILIES[name].reads_downstream and self.downstream is None:
                 raise ValueError(f"measure: '{name}' needs a downstream SAE")
-        if self.context_tokens < 3 and any(one.whole_model for one in self.families.values()):
+        if self.context_tokens < 3 and self.steers_everywhere:
             raise ValueError("context_tokens: damage needs 3 or more")
         return self
 
@@ -176,7 +176,11 @@ class Study(Document):
 
     @property
     def needs_whole_model(self) -> bool:
-        return any(one.reads_logits or one.whole_model for one in self.families.values())
+        return self.reads_logits or self.steers_everywhere
+
+    @property
+    def steers_everywhere(self) -> bool:
+        return any(family.whole_model for family in self.families.values())
 
     @property
     def reads_logits(self) -> bool:

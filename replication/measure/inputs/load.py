@@ -74,12 +74,9 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
     source = ModelSource(study.model, revision, given.get("model"))
     if downstream:
         check_sites(steered.site, last := downstream.site, source.block_count)
-    elif steered.site.block < source.block_count:
-        last = Site(min(int(steered.site.depth), source.block_count - 1), "post")
     else:
-        raise ReplicationError(
-            f"steered: its hook lies beyond the model's {source.block_count} blocks"
-        )
+        steered.site.check_within(source.block_count, "steered: its hook")
+        last = Site(min(int(steered.site.depth), source.block_count - 1), "post")
     source.check_context_length(study.context_tokens)
     _check_width(saes, source, getattr(source.config, "hidden_size", None))
     trained_on = _other_model(study, saes, source, revision)
@@ -88,7 +85,7 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
             f"features: no feature {study.features[-1]}; {steered.label} has {steered.d_sae}"
         )
 
-    tokenizer = given["tokenizer"] if "tokenizer" in given else source.load_tokenizer()
+    tokenizer = source.load_tokenizer(given.get("tokenizer"))
     bos = _opens_with_bos(study, steered, saes[-1])
     tokens = _contexts(study, tokenizer, bos)
     model = source.load(device, None if study.needs_whole_model else last.block + 1)

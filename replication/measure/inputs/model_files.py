@@ -55,7 +55,10 @@ class ModelSource:
         if 0 < most < tokens:
             raise ReplicationError(f"context_tokens: the model reads at most {most} tokens")
 
-    def load_tokenizer(self) -> Any:
+    def load_tokenizer(self, given: object = None) -> Any:
+        """The model's own, unless the caller has given one."""
+        if given is not None:
+            return given
         with loading(f"the tokenizer of {self.label}"):
             tokenizer = AutoTokenizer.from_pretrained(official_name(self.name), **self._hub)
         # Without tokenizer files, transformers makes up one that knows only special tokens.

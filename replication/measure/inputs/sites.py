@@ -26,6 +26,10 @@ class Site:
             )
         return cls(int(match[1]), _PLACES[match[2]])
 
+    def check_within(self, blocks: int, what: str) -> None:
+        if self.block >= blocks:
+            raise ReplicationError(f"{what} lies beyond the model's {blocks} blocks")
+
     @property
     def depth(self) -> float:
         """How many blocks lie before it."""
@@ -37,5 +41,4 @@ def check_sites(steered: Site, downstream: Site, blocks: int) -> None:
         raise ReplicationError(
             "the SAEs are in the wrong order: the downstream site must come after the steered one"
         )
-    if downstream.block >= blocks:
-        raise ReplicationError(f"downstream: its hook lies beyond the model's {blocks} blocks")
+    downstream.check_within(blocks, "downstream: its hook")
