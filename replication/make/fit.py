@@ -38,9 +38,14 @@ class _TargetedTrainer(SAETrainer[Any, Any]):
 
 
 def fit(
-    recipe: Recipe, stream: Tensor, metadata: SAEMetadata, device: torch.device, stage: str
+    recipe: Recipe,
+    stream: Tensor,
+    is_centred: bool,
+    metadata: SAEMetadata,
+    device: torch.device,
+    stage: str,
 ) -> SAE[Any]:
-    """An SAE of the raw stream, with unit decoder rows."""
+    """An SAE of the unscaled stream, with unit decoder rows."""
     seed_torch(recipe.seed, device)
     mean = stream.mean(0)
     scale = 1 / stream.var(0).mean().sqrt().item()
@@ -51,6 +56,8 @@ def fit(
         else StandardTrainingSAE(StandardTrainingSAEConfig(device=str(device), **shape))
     )
     sae.training_forward_pass = partial(sparse_forward_pass, sae)
+    if is_centred:
+        _centre_weights(sae)
     config = SAETrainerConfig(
         total_training_samples=recipe.steps * recipe.batch,
         train_batch_size_samples=recipe.batch,
@@ -67,6 +74,8 @@ def fit(
         with torch.enable_grad():
             output = trainer.step((stream[rows] - mean) * scale)
         _check_finite([output.loss], stage)
+        if is_centred:
+            _centre_weights(sae)
         trainer.n_training_steps += 1
         l0 = output.feature_acts.count_nonzero().item() / recipe.batch
         # The target comes down over the first third: features die when it is met too early.
@@ -86,6 +95,16 @@ def fit(
         final.get_parameter("b_enc").data /= scale
     _check_finite((weight.half() for weight in final.parameters()), stage)  # As it is saved.
     return final
+
+
+def _centre_weights(sae: SAE[Any]) -> None:
+    """Take the null direction out of every weight that reads or writes the stream.
+
+    Centred data never vary along it, so the loss does not hold the weights at 0 there. Adam, which
+    scales each entry on its own, moves them along it at every step.
+    """
+    for rows in (sae.W_enc.data.T, sae.W_dec.data, sae.b_dec.data):
+        rows -= rows.mean(-1, keepdim=True)
 
 
 def _check_finite(tensors: Iterable[Tensor], stage: str) -> None:

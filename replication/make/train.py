@@ -37,6 +37,8 @@ from replication.study.recipe import Recipe
 HELD_OUT_SHARE = 0.03
 FEWEST_CONTEXTS = 64
 ROLES = ("steered", "downstream")
+# Raise it when a recipe comes to give other weights, so that no pair is finished by another method.
+TRAINER = 2
 # Training holds each weight with its gradient and Adam's two moments, and at the end a copy;
 # and each activation of a batch before and after the nonlinearity, with their gradients.
 COPIES_OF_WEIGHTS, COPIES_OF_ACTIVATIONS = 5, 4
@@ -88,7 +90,10 @@ def _train_missing(recipes: Mapping[Path, Recipe], device: torch.device) -> None
     )
     tokens = digest("tokens", {"tokens": contexts})
     origins = {
-        folder: {"recipe": recipe.model_dump(exclude={"corpus"}), "training_tokens": tokens}
+        folder: {
+            "recipe": recipe.model_dump(exclude={"corpus"}) | {"trainer": TRAINER},
+            "training_tokens": tokens,
+        }
         for folder, recipe in wanted.items()
     }
     for folder in sorted(set(wanted) - set(missing)):
@@ -111,7 +116,8 @@ def _train_missing(recipes: Mapping[Path, Recipe], device: torch.device) -> None
             model_from_pretrained_kwargs={"center_writing_weights": model.can_centre},
             **origins[folder],
         )
-        sae = fit(recipe, stream[held_out:], metadata, device, f"Training {folder}")
+        stage = f"Training {folder}"
+        sae = fit(recipe, stream[held_out:], model.can_centre, metadata, device, stage)
         health = encode_streams(Dictionary(sae, role), stream[:held_out], Budget())[1]
         sae.cfg.metadata.held_out = health.model_dump(include={"l0", "variance_explained"})
         _save(sae, folder)

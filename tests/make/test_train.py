@@ -6,6 +6,7 @@ import pytest
 import torch
 from sae_lens import SAE
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from replication.make import train
 from replication.measure.inputs.sae import load_dictionary
@@ -46,6 +47,10 @@ def test_a_trained_pair_is_healthy_and_can_be_studied(architecture, cli, tmp_pat
     assert dictionary.W_dec.norm(dim=1).tolist() == pytest.approx([1] * 128, abs=2e-3)
     assert dictionary.metadata.held_out["l0"] == pytest.approx(24, rel=0.3)
     assert dictionary.metadata.held_out["variance_explained"] > 0.6
+    for role in ("steered", "downstream"):
+        weights = load_file(f"pair/{role}/sae_weights.safetensors")
+        rows = torch.vstack([weights["W_enc"].T, weights["W_dec"], weights["b_dec"]]).double()
+        assert (rows.sum(1).abs() / rows.norm(dim=1) / rows.shape[1] ** 0.5).max() < 0.001
 
     pair = ("--steered", "pair/steered", "--downstream", "pair/downstream")
     outcome = cli("run", "synthetic-null", *pair, "--features", "all")
