@@ -1,5 +1,6 @@
 """Whole hooked forward passes, with logits. They share no code with the product."""
 
+import json
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,10 +13,11 @@ from transformers import AutoModelForCausalLM
 
 
 class Steering:
-    def steer(self, tokens, feature, panel, alpha=1.0):
+    def steer(self, tokens, feature, panel, alpha=1.0, visible=False):
         """The size of each panel feature's change, and the clean and steered logits."""
+        vector = alpha * self.steered.W_dec[feature].detach()
         _, clean, clean_logits = self.forward(tokens)
-        _, steered, logits = self.forward(tokens, alpha * self.steered.W_dec[feature].detach())
+        _, steered, logits = self.forward(tokens, vector - visible * vector.mean())
         return (steered - clean)[:, panel].abs(), clean_logits, logits
 
 
@@ -136,7 +138,8 @@ def damage(oracle, tokens, spaced, direction, promoted, dose=0.4, centred=False)
         oracle.streams(tokens, at=later)[-1],
     )
     norm = (stream - centred * stream.mean(-1, keepdim=True)).norm(dim=-1).mean()
-    steered = oracle.streams(tokens, dose * norm * direction / direction.norm(), later)[-1]
+    seen = direction - centred * direction.mean()
+    steered = oracle.streams(tokens, dose * norm * direction / seen.norm(), later)[-1]
     before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
     kl = (before.exp() * (before - after)).sum(-1).mean(1)
     gain = (after.exp() - before.exp())[..., promoted].sum(-1).mean().item()
@@ -171,14 +174,19 @@ def count_range(changes, threshold=0.05, rounding=1e-4):
 def assert_rows_match(oracle, table, folder, alpha=1.0, rounding=1e-4):
     """Recompute each row from `selection.npz` alone."""
     chosen = np.load(folder / "selection.npz")
+    families = json.loads((folder / "manifest.json").read_text())["study"]["measure"]
     assert table["collateral"].max() > 1
     for row in table.itertuples():
         tokens = chosen["tokens"][chosen["contexts"][row.Index]]
         changes, clean, steered = oracle.steer(tokens, row.feature, chosen["panel"], alpha)
         least, most = count_range(changes, rounding=rounding)
         assert least - 1e-9 <= row.collateral <= most + 1e-9
+        if "null_share" in table:
+            visible = oracle.steer(tokens, row.feature, chosen["panel"], alpha, visible=True)[0]
+            least, most = count_range(visible, rounding=rounding)
+            assert least - 1e-9 <= row.collateral_visible <= most + 1e-9
         for name, value in labels(changes, clean, steered, row.collateral).items():
-            if name in table:
+            if ("downstream" if name.startswith("downstream") else "labels") in families:
                 assert getattr(row, name) == pytest.approx(value, rel=20 * rounding), name
 
 
@@ -190,7 +198,9 @@ def assert_fresh_rows_match(oracle, table, folder, rounding=1e-4):
         found = oracle.steer(chosen["fresh_tokens"], row.feature, chosen["fresh_panel"], row.alpha)
         least, most = count_range(found[0], rounding=rounding)
         assert least - 1e-9 <= row.fresh_collateral <= most + 1e-9
-        for name, value in labels(*found, row.fresh_collateral).items():
+        expected = labels(*found, row.fresh_collateral)
+        expected["kl_per_effect"] = expected["kl"] / expected["effect"]
+        for name, value in expected.items():
             if "pairwise" not in name:
                 assert getattr(row, f"fresh_{name}") == pytest.approx(value, rel=20 * rounding), (
                     name
@@ -219,6 +229,4 @@ def labels(changes, clean, steered, collateral):
             [np.exp(stats.entropy(row)) if row.any() else 1 for row in moves]
         ),
     }
-    return found | {
-        f"{name}_per_effect": found[name] / sizes.mean() for name in ("kl", "downstream_l2")
-    }
+    return found | {"downstream_l2_per_effect": found["downstream_l2"] / sizes.mean()}

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 FORMAT_VERSION = 2
 # Raise it with any change that moves a number in a table or in the cache. Runs and cache entries of
 # an earlier measurement are then never reused. `tests/measure/test_measurement.py` insists on it.
-MEASUREMENT = 2
+MEASUREMENT = 3
 POOR_VARIANCE_EXPLAINED = 0.5
 
 

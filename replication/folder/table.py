@@ -6,7 +6,15 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
-LEADING_COLUMNS = ["feature", "crowding", "frequency", "act_mag", "collateral"]
+LEADING_COLUMNS = [
+    "feature",
+    "crowding",
+    "frequency",
+    "act_mag",
+    "collateral",
+    "collateral_visible",
+    "null_share",
+]
 
 
 def table_of(columns: Mapping[str, NDArray[Any]]) -> pd.DataFrame:

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import torch
-from numpy.typing import NDArray
 
 from replication.errors import ReplicationError
-from replication.measure.cosines import largest_cosines, largest_cosines_of_all
+from replication.measure.cosines import TILE, largest_cosines, largest_cosines_of_all
 from replication.measure.inputs.sae import load_dictionary
+from replication.measure.null_direction import null_share
 from replication.study.schema import NEIGHBOURS
 
 
 def dictionary_crowding(
     source: str, given: object, features: Sequence[int] | None, device: torch.device
-) -> tuple[NDArray[np.int64], NDArray[np.float64], str | None]:
-    """Feature ids (by default all), their crowding, and the SAE's id on Neuronpedia."""
+) -> tuple[pd.DataFrame, str | None]:
+    """A row for each feature (by default all), and the SAE's id on Neuronpedia."""
     dictionary = load_dictionary(source, "the", device, given)
     decoder = dictionary.W_dec
     if features is None:
@@ -25,4 +26,9 @@ def dictionary_crowding(
     else:
         ids = np.unique(features)
         cosines = largest_cosines(decoder[ids], decoder, NEIGHBOURS, ids)
-    return ids, cosines.mean(1), dictionary.metadata.neuronpedia_id
+    table = pd.DataFrame({"feature": ids, "crowding": cosines.mean(1)})
+    # With no model at hand, only an SAE of a centred stream shows that there is a null direction.
+    if (dictionary.metadata.model_from_pretrained_kwargs or {}).get("center_writing_weights"):
+        shares = torch.cat([null_share(rows) for rows in decoder.split(TILE)])
+        table["null_share"] = shares.cpu().numpy()[ids]
+    return table, dictionary.metadata.neuronpedia_id

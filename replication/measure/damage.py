@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from replication.errors import ReplicationError
 from replication.folder.table import table_of
@@ -18,6 +17,7 @@ from replication.measure.backends.everywhere import PlainEverywhere, choose_ever
 from replication.measure.device import Budget, slices
 from replication.measure.inputs.model import Model, centre
 from replication.measure.inputs.sites import Site
+from replication.measure.null_direction import visible_units
 from replication.measure.selection import BASELINE_DRAWS, DAMAGE_DRAWS, random_directions
 from replication.measure.unembedding import Unembedding
 from replication.progress import track
@@ -42,7 +42,6 @@ class Steerable:
     model: Model
     tokenizer: Any
     site: Site
-    centred: bool
     tokens: Tensor
     study: Study
     skipped: int = 0
@@ -82,12 +81,12 @@ class Steerable:
 
     @cached_property
     def stream_norm(self) -> float:
-        """The mean at the steered positions, as an SAE would read them. No seed changes it."""
+        """The mean at the steered positions, of what the model can see. No seed changes it."""
         step, norms = max(1, len(self._openings) // NORM_CONTEXTS), []
         spaced = self._openings[::step][:NORM_CONTEXTS]
         for part in spaced.split(max(1, self.budget.tokens // spaced.shape[1])):
             stream = self.model.streams(part, [self.site])[0][:, 1:]
-            norms.append((centre(stream) if self.centred else stream).norm(dim=-1))
+            norms.append((centre(stream) if self.model.can_centre else stream).norm(dim=-1))
         return torch.cat(norms).mean().item()
 
     @cached_property
@@ -99,13 +98,14 @@ class Steerable:
         return Unembedding(self.model, processed=True)
 
     def vectors(self, directions: Tensor, dose: float) -> Tensor:
-        return dose * self.stream_norm * normalize(directions, dim=1)
+        return dose * self.stream_norm * visible_units(directions, self.model)
 
     def promoted(self, directions: Tensor, count: int = PROMOTED_TOKENS) -> Tensor:
         """The tokens whose logits each direction raises most directly, the most raised first."""
         count = min(count, self.model.d_vocab)
-        parts = self.budget.slices(len(directions), self.model.d_vocab)
-        return torch.cat([self.unembed(directions[rows]).topk(count).indices for rows in parts])
+        units = visible_units(directions, self.model)
+        parts = self.budget.slices(len(units), self.model.d_vocab)
+        return torch.cat([self.unembed(units[rows]).topk(count).indices for rows in parts])
 
     def texts(self, tokens: Tensor) -> NDArray[np.str_]:
         texts = self.tokenizer.batch_decode(tokens.reshape(-1, 1).tolist())

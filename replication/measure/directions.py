@@ -14,6 +14,7 @@ from replication.measure.damage import Steerable, measure_baseline, measure_dama
 from replication.measure.inputs.contexts import cut_contexts, take_contexts
 from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sites import Site
+from replication.measure.null_direction import visible_units
 from replication.study.load import ResolvedStudy
 
 
@@ -35,8 +36,13 @@ def measure_directions(
     model.check_tokens(tokens)
     model.locate([site])
     names, rows = _as_rows(directions, model.d_model)
-    centred = model.can_centre and study.centred is not False
-    subject = Steerable(model, tokenizer, site, centred, tokens, study)
+    for name, unit in zip(names, visible_units(rows, model), strict=True):
+        if not unit.any():
+            raise ReplicationError(
+                f"direction {name}: all its entries are equal, and {model.label} cannot see such "
+                "a vector, since LayerNorm removes the stream's mean"
+            )
+    subject = Steerable(model, tokenizer, site, tokens, study)
     subject.check()
     columns = measure_damage(subject, rows.to(device), "Steering")
     return {"direction": pd.Index(names).to_numpy()} | columns, measure_baseline(subject)
@@ -62,7 +68,7 @@ def _as_rows(directions: Any, width: int) -> tuple[list[Any], Tensor]:
         if not 0 < row.norm() < torch.inf:
             raise ReplicationError(f"direction {name}: it is all zeros, or holds NaN or infinity")
         rows.append(row / row.norm())
-    return list(directions), torch.stack(rows).float()
+    return list(directions), torch.stack(rows)
 
 
 def _has_entries(value: Any) -> bool:

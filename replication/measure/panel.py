@@ -1,6 +1,7 @@
 """How much the watched downstream features change, with no more encoding than that needs."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +16,16 @@ MOST_VECTOR_READS = 1 << 27
 BOUND_MARGIN = 1.01
 # Past this share of the dictionary, picking out the contenders costs more than encoding it all.
 MOST_CONTENDERS = 0.15
+
+
+class Changes(NamedTuple):
+    """Each panel feature's change from its clean context, with a row for each pair."""
+
+    steered: Tensor
+    direct: Tensor
+    """If the vector skipped the blocks, and was added to the clean downstream stream."""
+    visible: Tensor | None = None
+    """If the vector had no mean. None unless the model ignores the stream's mean."""
 
 
 class Panel:
@@ -32,23 +43,34 @@ class Panel:
         parts = self.budget.slices(len(clean_streams), self._width)
         self._clean = torch.cat([self._encode(clean_streams[rows]) for rows in parts])
 
-    def changes(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
-        """Each panel feature's change from its clean context, in two ways.
+    def changes(
+        self, contexts: Tensor, vectors: Tensor, streams: Tensor, means: Tensor | None = None
+    ) -> Changes:
+        """`streams` are the steered ones, and `means` the mean of each pair's vector, as a column.
 
-        First in the steered `streams`, and then directly: in the clean stream plus the vector.
+        The blocks ignore that mean and the skip connection carries it, so the stream less the mean
+        is exactly the stream that a vector with no mean would give.
         """
-        found = self._activations(contexts, vectors, streams)
-        return found.sub_(self._clean.index_select(0, contexts))
+        found = self._activations(contexts, vectors, streams, means)
+        return Changes(*found.sub_(self._clean.index_select(0, contexts)))
 
-    def _activations(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
-        found = streams.new_empty(2, len(streams), len(self.ids))
+    def _activations(
+        self, contexts: Tensor, vectors: Tensor, streams: Tensor, means: Tensor | None
+    ) -> Tensor:
+        found = streams.new_empty(2 if means is None else 3, len(streams), len(self.ids))
         for rows in self.budget.slices(len(streams), self._width):
-            found[0, rows] = self._encode(streams[rows])
+            if means is None:
+                found[0, rows] = self._encode(streams[rows])
+            else:
+                found[0, rows], found[2, rows] = self._encode_both(streams[rows], means[rows])
             found[1, rows] = self._encode_direct(contexts[rows], vectors[rows])
         return found
 
     def _encode(self, streams: Tensor) -> Tensor:
         return self.dictionary.encode(streams).index_select(1, self.ids)
+
+    def _encode_both(self, streams: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
+        return self._encode(streams), self._encode(streams - means)
 
     def _encode_direct(self, contexts: Tensor, vectors: Tensor) -> Tensor:
         return self._encode(self._streams[contexts] + self._vectors[vectors])
@@ -66,6 +88,7 @@ class LinearPanel(Panel):
         super().__init__(dictionary, ids, budget)
         self._encoder = encoder.narrowed(ids) if encoder.k is None else encoder
         self._width = len(self._encoder.bias)
+        self._reads_of_ones = self._encoder.weight.sum(0)
         self._vectors = torch.empty(0)
         self._vector_reads: Tensor | None = None
         # Under TopK, the features outside the panel all go to one spare column.
@@ -85,6 +108,13 @@ class LinearPanel(Panel):
 
     def _encode(self, streams: Tensor) -> Tensor:
         return self._activate_(self._encoder.preactivations(self.dictionary.inputs(streams)))
+
+    def _encode_both(self, streams: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
+        if self.dictionary.normalizes:
+            return super()._encode_both(streams, means)
+        reads = self._encoder.preactivations(self.dictionary.inputs(streams))
+        visible_reads = torch.addcmul(reads, means, self._reads_of_ones, value=-1)
+        return self._activate_(reads), self._activate_(visible_reads)
 
     def _encode_direct(self, contexts: Tensor, vectors: Tensor) -> Tensor:
         if self.dictionary.normalizes or len(self._vectors) * self._width > MOST_VECTOR_READS:
@@ -127,13 +157,17 @@ class BoundedPanel(LinearPanel):
         self._kth, self._winners_norm = values.amin(1), self._norms[winners].amax(1)
         return self._on_panel(values, winners)
 
-    def _activations(self, contexts: Tensor, vectors: Tensor, streams: Tensor) -> Tensor:
-        direct = self._streams[contexts] + self._vectors[vectors]
-        inputs = self.dictionary.inputs(torch.stack([streams, direct], dim=1))
+    def _activations(
+        self, contexts: Tensor, vectors: Tensor, streams: Tensor, means: Tensor | None
+    ) -> Tensor:
+        ways = [streams, self._streams[contexts] + self._vectors[vectors]]
+        if means is not None:
+            ways.append(streams - means)
+        inputs = self.dictionary.inputs(torch.stack(ways, dim=1))
         moves = (inputs - self._inputs[contexts, None]).norm(dim=2).amax(1)
         sizes = (BOUND_MARGIN * moves + 1e-5).tolist()
-        values = inputs.new_zeros(len(inputs), 2, self._k)
-        winners = contexts.new_zeros(len(inputs), 2, self._k)
+        values = inputs.new_zeros(len(inputs), len(ways), self._k)
+        winners = contexts.new_zeros(len(inputs), len(ways), self._k)
         unbounded: list[int] = []
         distinct, counts = contexts.unique_consecutive(return_counts=True)
         ends = counts.cumsum(0).tolist()
@@ -150,8 +184,12 @@ class BoundedPanel(LinearPanel):
             winners[start:end] = contenders.take(places)
         found = self._on_panel(values.transpose(0, 1), winners.transpose(0, 1))
         if unbounded:
-            rest = (part[unbounded] for part in (contexts, vectors, streams))
-            found[:, unbounded] = super()._activations(*rest)
+            found[:, unbounded] = super()._activations(
+                contexts[unbounded],
+                vectors[unbounded],
+                streams[unbounded],
+                None if means is None else means[unbounded],
+            )
         return found
 
     def _contenders(self, context: int, size: float) -> Tensor:

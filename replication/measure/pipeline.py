@@ -56,7 +56,7 @@ class Pipeline:
         if is_fresh:
             size, by = study.screening.panel or size, study.screening.panel_by
         site = inputs.steered.site
-        steerable = Steerable(model, inputs.tokenizer, site, inputs.centred, tokens, study)
+        steerable = Steerable(model, inputs.tokenizer, site, tokens, study)
         if not is_fresh and study.steers_everywhere:
             steerable.check(FITTED_CONTEXTS if "damage_predicted" in study.families else 0)
         spare = floats_per_context(inputs.downstream, size) if inputs.downstream else 0

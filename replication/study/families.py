@@ -30,6 +30,7 @@ FAMILIES = {
     "crowding": Family(always=True),
     "frequency": Family(always=True),
     "collateral": Family(always=True, reads_downstream=True, stage="steering"),
+    "null_share": Family(always=True),
     "scatter": Family(always=True, reads_downstream=True, stage="scatter model"),
     "geometry": Family(),
     "activation": Family(),

@@ -22,6 +22,8 @@ from replication.study.screening import SELECTORS, Screening, StudyCorpus
 
 NEIGHBOURS = 20
 DOSE, LARGEST_DOSE = 0.4, 5
+# From this null share on, under 1.5e-5 of a vector's norm is visible: little more than rounding.
+NOTHING_VISIBLE = 1 - 1e-10
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
 
 Cut = Literal["unpadded", "padded", "packed"]

@@ -54,6 +54,8 @@ def test_a_panels_changes_are_those_of_the_whole_dictionary(architecture, normal
 
     contexts, numbers = torch.arange(20).repeat_interleave(20), torch.arange(20).repeat(20)
     steered = clean[contexts] + vectors[numbers]
-    expected = (sae.encode(steered) - sae.encode(clean[contexts]))[:, ids].abs()
-    for found in watching.changes(contexts, numbers, steered).abs():
+    means = vectors.mean(1, keepdim=True)[numbers]
+    changes = watching.changes(contexts, numbers, steered, means)
+    for found, stream in zip(changes, [steered, steered, steered - means], strict=True):
+        expected = (sae.encode(stream) - sae.encode(clean[contexts]))[:, ids]
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

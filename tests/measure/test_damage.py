@@ -164,6 +164,7 @@ def test_one_direction_on_a_loaded_model_and_a_few_texts(tiny_study):
     [
         (np.ones((2, 31)), {}, r"direction 0: its shape is \(31,\), and the stream is 32 wide"),
         ({"calm": [0] * 32}, {}, "direction calm: it is all zeros"),
+        ({"flat": [0.1] * 32}, {}, "direction flat: all its entries are equal"),
         ("vector.pt", {}, "not numbers"),
         ({}, {}, "none is given"),
         (np.ones(32), {"hook": "blocks.9.hook_resid_pre"}, "beyond the model's 4 blocks"),
@@ -182,7 +183,7 @@ def test_generated_text_is_what_hooked_passes_would_sample(model, measure, tmp_p
     folder = measure(study, doses=1.0, device="cpu").attrs["folder"]
     found = replication.generate(folder, [9], device="cpu")
     oracle, vector = oracle_in(tmp_path), np.load(folder / "details.npz")["steering_vector"][1]
-    assert torch.cosine_similarity(torch.tensor(vector), oracle.steered.W_dec[9], 0) > 0.9999
+    assert np.corrcoef(vector, oracle.steered.W_dec[9].detach())[0, 1] > 0.9999
     for column, push in (("unsteered", 0), ("steered", torch.tensor(vector))):
         tokens = torch.tensor(np.load(folder / "selection.npz")["damage_tokens"][:3, :6])
         torch.manual_seed(3)

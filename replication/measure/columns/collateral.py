@@ -1,5 +1,7 @@
 """How many of the panel's features move when a feature is steered."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -14,34 +16,39 @@ TWIN_COSINE = 0.5
 def measure(group: FeatureGroup) -> Columns:
     """Collateral is the mean, over a feature's contexts, of how many changes pass the threshold.
 
-    `direct_path` is the same count with the blocks skipped: the steering vector is added to the
-    clean downstream stream.
+    `collateral_visible` is the same count with the steering vector's mean taken off, on a model
+    that cannot see that mean. `direct_path` is the same count with the blocks skipped: the vector
+    is added to the clean downstream stream.
     """
     study, panel, vectors = group.study, group.watched.panel, group.vectors
-    thresholds = [study.threshold, *study.other_thresholds]
-    counts = vectors.new_empty(len(thresholds), group.contexts.size)
-    direct_counts = vectors.new_empty(group.contexts.size)
+    means = vectors.mean(1, keepdim=True) if group.inputs.model.can_centre else None
+    counts: dict[str, Tensor] = defaultdict(lambda: vectors.new_empty(group.contexts.size))
     total_changes = vectors.new_zeros(len(vectors), len(panel.ids))
     for window in group.unsteered.clean.windows(group.stage):
         panel.watch(window.clean_streams()[1], vectors)
         for batch in window.steered_streams(vectors, group.contexts):
-            changes, direct_changes = panel.changes(batch.contexts, batch.vectors, batch.values)
-            total_changes.index_add_(0, batch.vectors, changes)
-            for row, threshold in zip(counts[1:], study.other_thresholds, strict=True):
-                row[batch.pairs] = _count_(changes.clone(), threshold)
-            counts[0, batch.pairs] = _count_(changes, study.threshold)
-            direct_counts[batch.pairs] = _count_(direct_changes, study.threshold)
+            own_means = None if means is None else means[batch.vectors]
+            steered, direct, visible = panel.changes(
+                batch.contexts, batch.vectors, batch.values, own_means
+            )
+            total_changes.index_add_(0, batch.vectors, steered if visible is None else visible)
+            for other in study.other_thresholds:
+                counts[f"collateral_at_{other:g}"][batch.pairs] = _count_(steered.clone(), other)
+            counts["collateral"][batch.pairs] = _count_(steered, study.threshold)
+            counts["direct_path"][batch.pairs] = _count_(direct, study.threshold)
+            if visible is not None:
+                counts["collateral_visible"][batch.pairs] = _count_(visible, study.threshold)
 
-    own, *others = counts.double().unflatten(1, group.contexts.shape)
-    columns = describe(own)
-    for threshold, other in zip(study.other_thresholds, others, strict=True):
-        columns[f"collateral_at_{threshold:g}"] = other.mean(1)
-    columns["direct_path"] = direct_counts.double().view_as(own).mean(1)
+    by_context = {name: one.double().view(group.contexts.shape) for name, one in counts.items()}
+    columns = describe(by_context["collateral"])
+    columns |= {name: one.mean(1) for name, one in by_context.items()}
+    if "collateral_visible" in by_context:
+        columns["collateral_visible_se"] = standard_error(by_context["collateral_visible"])
     return on_host(columns) | side_effects(group, total_changes.div_(group.contexts.shape[1]))
 
 
 def side_effects(group: FeatureGroup, mean_changes: Tensor) -> Columns:
-    """The panel features whose mean change is largest, but for the feature's *twin*.
+    """The panel features whose mean visible change is largest, but for the feature's *twin*.
 
     That is the downstream feature whose decoder row is nearest to the direction, if their cosine
     passes TWIN_COSINE. Moving it is the point of steering. Where there is none, it is -1.
@@ -65,17 +72,20 @@ def side_effects(group: FeatureGroup, mean_changes: Tensor) -> Columns:
     return group.in_slices(len(decoder), work)
 
 
-def describe(counts: Tensor) -> dict[str, Tensor]:
-    """From features by their contexts: the mean, its standard error, and the means of parts.
+def standard_error(counts: Tensor) -> Tensor:
+    """From features by their contexts: sqrt(mean variance within a group / all contexts).
 
     The three groups of contexts are fixed by design, so only the spread within them is sampling
-    error: the standard error is sqrt(mean variance within a group / all contexts).
+    error.
     """
     groups = counts.unflatten(1, (len(CONTEXT_GROUPS), -1))
-    columns = {
-        "collateral": counts.mean(1),
-        "collateral_se": torch.sqrt(groups.var(2).mean(1) / counts.shape[1]),
-    }
+    return torch.sqrt(groups.var(2).mean(1) / counts.shape[1])
+
+
+def describe(counts: Tensor) -> dict[str, Tensor]:
+    """From features by their contexts: the standard error, and the means of parts."""
+    groups = counts.unflatten(1, (len(CONTEXT_GROUPS), -1))
+    columns = {"collateral_se": standard_error(counts)}
     for number, name in enumerate(CONTEXT_GROUPS):
         columns[f"collateral_{name}"] = groups[:, number].mean(1)
     columns["collateral_even"] = counts[:, 0::2].mean(1)

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy
 
 from replication.errors import ReplicationError, cause
 from replication.measure.backends.everywhere import adding
@@ -20,8 +20,8 @@ from replication.measure.damage import FITTED_CONTEXTS, Steerable, measure_damag
 from replication.measure.device import slices
 from replication.measure.group import Unsteered
 from replication.measure.inputs.load import Inputs
-from replication.measure.inputs.model import centre
 from replication.measure.kernels import Kernels
+from replication.measure.null_direction import visible_units
 from replication.measure.selection import PREDICTION_DRAWS, choose_directions
 from replication.progress import track
 from replication.study.schema import DOSE
@@ -41,7 +41,7 @@ def measure_file(unsteered: Unsteered, inputs: Inputs) -> pd.DataFrame:
     study, others = own.study, own.shuffled[own.study.damage_contexts :]
     brief = study.model_copy(update={"damage_contexts": FITTED_CONTEXTS, "doses": [study.dose]})
     subject = replace(own, study=brief, skipped=study.damage_contexts)
-    units = normalize(choose_directions(inputs.steered.W_dec, ids, study), dim=1)
+    units = visible_units(choose_directions(inputs.steered.W_dec, ids, study), inputs.model)
     generator = np.random.default_rng([study.seed, 0, PREDICTION_DRAWS])
 
     contexts = others[: _affordable(len(ids), *GRADIENTS), :GRADIENT_TOKENS]
@@ -128,7 +128,6 @@ def _terms(subject: Steerable, units: Tensor, gradients: Tensor) -> Tensor:
         change -= change.amax(1, keepdim=True)
         mean = change @ clean.T
         terms[rows, 1] = ((change.exp_() @ clean.T).clamp(min=TINY).log() - mean).mean(1)
-        read = centre(units[rows]) if model.can_centre else units[rows]
         for reader, norms in zip(readers, reader_norms, strict=True):
-            terms[rows, 2] += (read @ reader).div_(norms).relu_().pow_(NEURON_POWER).sum(1)
+            terms[rows, 2] += (units[rows] @ reader).div_(norms).relu_().pow_(NEURON_POWER).sum(1)
     return terms

@@ -25,7 +25,7 @@ def describe(group: FeatureGroup) -> Columns:
     for window in group.unsteered.clean.windows(group.stage):
         panel.watch(window.clean_streams()[1], vectors)
         for batch in window.steered_streams(vectors, group.contexts):
-            sizes = panel.changes(batch.contexts, batch.vectors, batch.values)[0].abs_()
+            sizes = panel.changes(batch.contexts, batch.vectors, batch.values).steered.abs_()
             found[0, batch.pairs] = sizes.norm(dim=1)
             found[1, batch.pairs] = torch.special.entr(normalize(sizes, p=1)).sum(1).exp()
             found[2, batch.pairs] = sizes.gt_(group.study.threshold).sum(1)
