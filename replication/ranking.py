@@ -18,12 +18,13 @@ from replication.folder.table import table_of
 from replication.judge.claims import column_name
 from replication.statistics.estimate import Z_95
 from replication.study.families import FAMILIES
+from replication.study.schema import NOTHING_VISIBLE
 
 BEST, PREDICTED = "on_target_per_damage", "damage_predicted"
 # More is better in the columns that open with these. In all others the lowest comes first.
 HIGHEST_FIRST = ("on_target", "stability", "pairwise_cosine")
 DAMAGE_COLUMNS = [BEST, "on_target", "damage", "damage_se", "loss_rise"]
-OTHER_COLUMNS = ["collateral", "low", "high", "effect", "stability", "crowding", "frequency"]
+OTHER_COLUMNS = ["effect", "stability", "crowding", "frequency", "null_share", "dose"]
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,12 @@ def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Rank
     manifest = store.RunFolder(path).finished()
     measured = pd.read_csv(path / store.FEATURES)
     by = _chosen_column(by, measured, path)
-    if "collateral" in measured:
-        margin = Z_95 * measured["collateral_se"]
-        measured["low"] = (measured["collateral"] - margin).clip(lower=0)
-        measured["high"] = measured["collateral"] + margin
-    shown = ["feature", by, *DAMAGE_COLUMNS, *OTHER_COLUMNS, "dose"]
+    count = "collateral" if by == "collateral" else _collateral_column(measured)
+    if count in measured:
+        margin = Z_95 * measured[f"{count}_se"]
+        measured["low"] = (measured[count] - margin).clip(lower=0)
+        measured["high"] = measured[count] + margin
+    shown = ["feature", by, *DAMAGE_COLUMNS, count, "low", "high", "collateral", *OTHER_COLUMNS]
     table = measured.filter(list(dict.fromkeys(shown))).assign(**_descriptions(path))
     if by == PREDICTED:
         whole = pd.read_csv(path / str(FAMILIES[PREDICTED].file)).set_index("feature")
@@ -99,14 +101,18 @@ def rank_dictionary(
     with own_state(device) as chosen:
         from replication.measure.crowding import dictionary_crowding
 
-        ids, crowding, neuronpedia_id = dictionary_crowding(source, given, features, chosen)
-    table = pd.DataFrame({"feature": ids, "crowding": crowding})
+        table, neuronpedia_id = dictionary_crowding(source, given, features, chosen)
     return _ordered(with_links(table, neuronpedia_id), "crowding")
+
+
+def _collateral_column(table: pd.DataFrame) -> str:
+    """Only what the model can see is a side effect of steering it."""
+    return "collateral_visible" if "collateral_visible" in table else "collateral"
 
 
 def _chosen_column(by: str | None, table: pd.DataFrame, origin: object) -> str:
     if by is None:
-        return BEST if BEST in table else "collateral"
+        return BEST if BEST in table else _collateral_column(table)
     if column_name(by) not in table:
         raise ReplicationError(
             f"--by: {origin} has no column '{by}'; {suggestion(by, table.columns)} "
@@ -121,15 +127,24 @@ def _ordered(
     random: pd.DataFrame | None = None,
     manifest: Manifest | None = None,
 ) -> Ranking:
-    """Ties keep their order, which is that of the ids."""
+    """Ties keep their order, which is that of the ids. Rows that steer nothing come last."""
     sign = -1 if by.startswith(HIGHEST_FIRST) else 1
-    table = table.sort_values(by, ascending=sign > 0, kind="stable", ignore_index=True)
+    keys = (sign * table[by]).where(~_steers_nothing(table))
+    table = table.loc[keys.sort_values(kind="stable").index].reset_index(drop=True)
     if random is None or by not in random:
         return Ranking(table, by, manifest, random)
-    ours, theirs = sign * table[by].to_numpy(), sign * random[by].to_numpy()
+    ours, theirs = np.sort(keys), sign * random[by].to_numpy()
     table["beats_random"] = (ours[:, None] < theirs).mean(1)
     places = int((ours < theirs.min()).sum()), int((ours < np.median(theirs)).sum())
     return Ranking(table, by, manifest, random, places)
+
+
+def _steers_nothing(table: pd.DataFrame) -> "pd.Series[bool]":
+    """Rows of zeros, which line up with no other row, and rows along the null direction."""
+    found = table.reindex(columns=["crowding", "null_share", PREDICTED])
+    return (
+        found["crowding"].eq(0) | found["null_share"].ge(NOTHING_VISIBLE) | found[PREDICTED].eq(0)
+    )
 
 
 def _descriptions(path: Path) -> dict[str, list[str]]:

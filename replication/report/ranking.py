@@ -19,7 +19,7 @@ INDENT = " " * 9
 QUOTED = r'"(?:[^"\\]|\\.)*"'
 SIDE_EFFECT = rf"\d+ \([^)]*\)(?: {QUOTED})*,?"
 # With damage these stay in the CSV, so that the table fits a terminal.
-LEFT_OUT = ["low", "high", "effect", "stability", "frequency", "dose", "beats_random"]
+LEFT_OUT = ["low", "high", "effect", "stability", "frequency", "null_share", "dose", "beats_random"]
 CROWDING_CAVEAT = (
     "Crowding predicts collateral on some dictionaries only: on the published GPT-2 SAEs, and not "
     "on the published Pythia-70M ones. Measure yours with `replication run` and rank that run."
@@ -103,7 +103,7 @@ def _notes(ranking: "Ranking") -> Iterator[str]:
         yield CROWDING_CAVEAT
         return
     if ranking.random is None:
-        yield "low, high: the 95% interval of collateral, over the choice of contexts."
+        yield "low, high: the 95% interval of the count to their left, over the choice of contexts."
         yield COLLATERAL_CAVEAT
     else:
         note = f"random: the median of {len(ranking.random)} random directions at the same dose."
@@ -114,6 +114,11 @@ def _notes(ranking: "Ranking") -> Iterator[str]:
             )
         yield note
         yield DAMAGE_LEGEND
+    if "null_share" in table and "collateral" in table:
+        yield (
+            "collateral is the paper's count, which includes changes that the model cannot see. "
+            "collateral_visible leaves them out."
+        )
     if "twin" in table:
         yield (
             "moves most: downstream features, each with its mean change where collateral is "

@@ -36,7 +36,7 @@ def test_a_run_is_ranked_by_collateral_with_what_each_feature_moves(cli, tmp_pat
     cli("run", "synthetic-causal", "--feature-ids", "3,7,11", "--measure", "labels", "--out", "run")
     assert "moves most" in cli("rank", "run", "--feature-ids", "11,3", "--out", "ranks.csv").out
     ranking = pd.read_csv("ranks.csv")
-    assert ranking["collateral"].is_monotonic_increasing
+    assert ranking["collateral_visible"].is_monotonic_increasing
     assert set(ranking["feature"]) == {3, 11}
     assert {"effect", "stability"} <= set(ranking)
 
@@ -44,7 +44,7 @@ def test_a_run_is_ranked_by_collateral_with_what_each_feature_moves(cli, tmp_pat
     oracle = oracle_of(SYNTHETIC / "model", WORLD / "steered", WORLD / "downstream")
     changes, _, _ = oracle.steer(chosen["tokens"][chosen["contexts"][0]], 3, slice(None))
     within = (changes > 0.05).sum(1).double().view(3, 16).var(1)
-    assert row["high"] - row["collateral"] == pytest.approx(
+    assert row["high"] - row["collateral_visible"] == pytest.approx(
         1.96 * (within / 16).sum().sqrt().item() / 3, rel=0.05
     )
     top = chosen["tokens"][oracle.forward(chosen["tokens"])[0][:, 3].argmax()]
@@ -136,7 +136,8 @@ def test_side_effects_are_signed_and_leave_out_the_twin(tmp_path):
 
     row, chosen = side_effects(tmp_path / "one")
     tokens = chosen["tokens"][chosen["contexts"][0]]
-    change = oracle.forward(tokens, steered.W_dec[5].detach())[1] - oracle.forward(tokens)[1]
+    visible = (steered.W_dec[5] - steered.W_dec[5].mean()).detach()
+    change = oracle.forward(tokens, visible)[1] - oracle.forward(tokens)[1]
     means = sorted(
         zip(chosen["panel"], change.mean(0)[chosen["panel"]].tolist(), strict=True),
         key=lambda p: -abs(p[1]),
