@@ -9,6 +9,8 @@ chosen firing rate. The worlds differ in what is tied to what:
 - disguise: the downstream SAE reads unrelated directions, so collateral follows a row's norm alone.
   Firing rate drives both that norm and tightness.
 - null: as disguise, but norm, tightness and firing rate are all drawn apart.
+- invisible: as null, but a tighter row also lies further along the null direction, which the model
+  cannot see and the downstream SAE reads. Crowding predicts collateral through that alone.
 """
 
 import sys
@@ -30,11 +32,11 @@ from replication.measure.inputs.sae_files import quiet_sae_lens
 from replication.measure.inputs.sites import Site
 from replication.study.corpus import Corpus
 
-WORLDS = ("causal", "disguise", "null")
+WORLDS = ("causal", "disguise", "null", "invisible")
 D_MODEL, VOCABULARY, CONTEXT_TOKENS, CONTEXTS, TEXTS = 48, 1024, 8, 1024, 1600
 # Enough features to decide each planted outcome. The hardest is to refute a floor of 0.1 in each
 # half of the null world, which takes over 4,000.
-CLUSTERS = {"causal": 20, "disguise": 50, "null": 200}
+CLUSTERS = {"causal": 20, "disguise": 50, "null": 200, "invisible": 100}
 CLUSTER_SIZE, DOWNSTREAM_FEATURES = 24, 480
 HOOKS = ("blocks.1.hook_resid_pre", "blocks.3.hook_resid_pre")
 END_OF_TEXT = "<|endoftext|>"
@@ -42,7 +44,10 @@ EMBEDDING_SCALE = 3.0
 RATES, TIGHTNESS, NORMS = (0.04, 0.25), (0.2, 0.85), (0.5, 1.2)
 DOWNSTREAM_RATE = 0.15
 # A unit vector then counts for a downstream feature whose direction is within this cosine of it.
-COUNTED_COSINE = {"causal": 0.45, "disguise": 0.25, "null": 0.25}
+COUNTED_COSINE = {"causal": 0.45, "disguise": 0.25, "null": 0.25, "invisible": 0.25}
+# In the invisible world: a row's part along the null direction, and how many times as strongly
+# the downstream SAE reads that direction as its own.
+NULL_PARTS, NULL_GAIN = (0.0, 0.05), 6.0
 THRESHOLD = 0.05
 
 
@@ -126,11 +131,15 @@ def _build_world(world: str, folder: Path, steered: Tensor, downstream: Tensor) 
     # Its columns get one length, or act_mag would depend on tightness and open a path from it.
     encoder = normalize(dual, dim=0) * dual.norm(dim=0).mean() / (rates * norms)
     decoder = unit * norms[:, None]
+    if world == "invisible":
+        decoder += _between(NULL_PARTS, tightness)[:, None] / D_MODEL**0.5
     bias = bias_for(rates, steered @ encoder)
     missed = (steered - (steered @ encoder + bias).relu() @ decoder).mean(0)
     _save(folder / "steered", HOOKS[0], W_enc=encoder, b_enc=bias, W_dec=decoder, b_dec=missed)
 
     read = unit if world == "causal" else _directions(DOWNSTREAM_FEATURES)
+    if world == "invisible":
+        read += NULL_GAIN / D_MODEL**0.5
     encoder = read.T * THRESHOLD / COUNTED_COSINE[world]
     bias = bias_for(torch.full((DOWNSTREAM_FEATURES,), DOWNSTREAM_RATE), downstream @ encoder)
     inputs = torch.nn.functional.pad((downstream @ encoder + bias).relu(), (0, 1), value=1)
