@@ -14,6 +14,7 @@ HEADLINE = [
     "crowding-holds-low-firing",
     "crowding-holds-high-firing",
 ]
+CONTROL = "crowding-survives-null-direction"
 
 
 def feature_table(n=300, effect=1.0, seed=0, **overrides):

@@ -23,7 +23,7 @@ OPTIONS = {"gpt2-small": {"measure": "all"}}
 def cases(study, marks=()):
     resolved = resolve_study(study, **OPTIONS.get(study, {}))
     setting = None if resolved.changed else resolved.name
-    groups = ["headline", "notebook"]
+    groups = ["headline", "control", "notebook"]
     if resolved.study.measure:
         groups += ["paper", "follow-up"]
     if "damage" in resolved.study.families:

@@ -1,6 +1,6 @@
 """The synthetic worlds, and pinned claim tables."""
 
-WORLDS = ["synthetic-causal", "synthetic-disguise", "synthetic-null"]
+WORLDS = ["synthetic-causal", "synthetic-disguise", "synthetic-null", "synthetic-invisible"]
 BEATS = "crowding-beats-frequency"
 
 

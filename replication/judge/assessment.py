@@ -58,7 +58,7 @@ def _assess(
 
 
 def _with_points(result: Result, evidence: Evidence) -> Result:
-    if result.estimate is None or result.claim.group not in ("headline", "yours"):
+    if result.estimate is None or result.claim.group not in ("headline", "control", "yours"):
         return result
     return replace(result, points=estimates.points(result.claim.statistic, evidence.table))
 

@@ -19,7 +19,9 @@ from replication.documents import (
 )
 from replication.errors import ReplicationError
 
-Group = Literal["headline", "yours", "notebook", "paper", "follow-up", "damage", "probes"]
+Group = Literal[
+    "headline", "control", "yours", "notebook", "paper", "follow-up", "damage", "probes"
+]
 
 
 def column_name(name: str) -> str:
