@@ -26,11 +26,7 @@ def estimate(statistic: Statistic, table: Table) -> Estimate:
     if statistic.groups:
         marks, target = table.numbers(statistic.groups), str(statistic.y)
         return superiority(table.numbers(target, marks == 1), table.numbers(target, marks == -1))
-    # Folds are dealt in an order that the values fix, so that the order of rows cannot matter.
-    order = None
-    if any(term.predictors for term in statistic.terms):
-        order = np.lexsort([table.numbers(name) for name in statistic.columns])
-    correlations = [_correlation(term, table, order) for term in statistic.terms]
+    correlations = _correlations(statistic, table)
     if statistic.minus:
         return mean_contrast(correlations[::2], correlations[1::2])
     if statistic.targets:
@@ -38,18 +34,38 @@ def estimate(statistic: Statistic, table: Table) -> Estimate:
     return correlations[0].estimate()
 
 
+def papers_estimate(statistic: Statistic, table: Table) -> float | None:
+    """A defined statistic of predictor sets as the paper computes it: with each fold's intercept."""
+    if not any(term.predictors for term in statistic.terms):
+        return None
+    values = np.array([one.estimate().value for one in _correlations(statistic, table, True)])
+    return float(np.mean(values[::2] - values[1::2] if statistic.minus else values))
+
+
 def points(statistic: Statistic, table: Table) -> Points | None:
     """The data behind a defined correlation of two columns. Other statistics have none to show."""
     if statistic.x is None or not statistic.is_one_correlation or statistic.regressed_out:
         return None
-    correlation = _correlation(statistic, table)
+    (correlation,) = _correlations(statistic, table)
     if statistic.controls:
         return Points(*correlation.residuals())
     rows = correlation.rows
     return Points(table.numbers(statistic.x, rows), table.numbers(str(statistic.y), rows))
 
 
-def _correlation(term: Term, table: Table, order: NDArray[np.int64] | None = None) -> Correlation:
+def _correlations(
+    statistic: Statistic, table: Table, with_intercept: bool = False
+) -> list[Correlation]:
+    # Folds are dealt in an order that the values fix, so that the order of rows cannot matter.
+    order = None
+    if any(term.predictors for term in statistic.terms):
+        order = np.lexsort([table.numbers(name) for name in statistic.columns])
+    return [_correlation(term, table, order, with_intercept) for term in statistic.terms]
+
+
+def _correlation(
+    term: Term, table: Table, order: NDArray[np.int64] | None, with_intercept: bool
+) -> Correlation:
     values = {name: table.numbers(name) for name in term.columns}
     rows = _half_rows(term.half, table) if term.half else np.ones(len(table), dtype=bool)
     if term.half and not rows.any():
@@ -60,10 +76,11 @@ def _correlation(term: Term, table: Table, order: NDArray[np.int64] | None = Non
     if term.predictors:
         assert order is not None
         predictors = np.column_stack([values[name] for name in term.predictors])
-        x = ("the prediction", _predicted(predictors, y, order[rows[order]]))
+        x = ("the prediction", _predicted(predictors, y, order[rows[order]], with_intercept))
     else:
         x = (str(term.x), values[str(term.x)])
-    return Correlation(x, (str(term.y), y), {name: values[name] for name in term.controls}, rows)
+    controls = {name: values[name] for name in term.controls}
+    return Correlation(x, (str(term.y), y), controls, rows, is_held_out=bool(term.predictors))
 
 
 def _half_rows(half: Half, table: Table) -> NDArray[np.bool_]:
@@ -72,12 +89,13 @@ def _half_rows(half: Half, table: Table) -> NDArray[np.bool_]:
     return np.asarray(is_low if half.side == "low" else ~is_low)
 
 
-def _predicted(predictors: Floats, target: Floats, rows: NDArray[np.int64]) -> Floats:
+def _predicted(
+    predictors: Floats, target: Floats, rows: NDArray[np.int64], with_intercept: bool
+) -> Floats:
     if len(rows) < FOLDS:
         raise UndefinedError(f"it has only {len(rows)} rows")
-    # Such a model would predict each fold's mean, which runs against the held-out rows.
     if not np.ptp(predictors[rows], axis=0).any():
         raise UndefinedError("its predictors are constant")
     predicted = np.zeros(len(target))
-    predicted[rows] = held_out_predictions(predictors[rows], target[rows])
+    predicted[rows] = held_out_predictions(predictors[rows], target[rows], with_intercept)
     return predicted

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betainc
 
-from replication.statistics.bootstrap import bootstrap, percentile_interval
+from replication.statistics.bootstrap import bootstrap, percentile_interval, weight_by_level
 from replication.statistics.estimate import Z_95, Estimate, Floats, UndefinedError
 
 Column = tuple[str, ArrayLike]
@@ -16,6 +16,9 @@ Column = tuple[str, ArrayLike]
 FIELLER = 1.06
 # A residual with less than this share of its column's variance is rounding error.
 NOTHING_LEFT = 1e-10
+# In cross-validation any two rows meet twice: each is in the fit that predicts the other. On noise
+# that doubles the variance of the held-out rho, and a real signal makes the factor smaller.
+HELD_OUT_VARIANCE = 2
 
 
 class Correlation:
@@ -24,6 +27,8 @@ class Correlation:
     All columns are ranked, ties by their average. The controls and an intercept are regressed out
     of both sides, and rho is Pearson's r of the residuals. Rows can be weighted by how often a
     resample drew them, which re-ranks them without sorting again.
+
+    `is_held_out` says that x is a cross-validated prediction of y, which makes rho less certain.
     """
 
     def __init__(
@@ -32,7 +37,9 @@ class Correlation:
         y: Column,
         controls: Mapping[str, ArrayLike] | None = None,
         rows: NDArray[np.bool_] | None = None,
+        is_held_out: bool = False,
     ) -> None:
+        self.variance_factor = HELD_OUT_VARIANCE if is_held_out else 1
         columns = [x, y, *(controls or {}).items()]
         # A value's level is its place among the column's distinct values.
         levels = [np.unique(values, return_inverse=True)[1] for _, values in columns]
@@ -50,49 +57,66 @@ class Correlation:
         self.levels = np.stack([level for level, kept in zip(levels, varies, strict=True) if kept])
 
     def _centred_ranks(self, weights: Floats) -> Floats:
-        """Each column's average ranks less their mean, with a row counted `weights` times."""
-        ranks = np.empty(self.levels.shape)
-        for row, level in zip(ranks, self.levels, strict=True):
-            tied = np.bincount(level, weights)
-            rank_of_level = np.cumsum(tied) - (tied + weights.sum()) / 2
-            rank_of_level.take(level, out=row)
+        """Average ranks less their mean, by column, row and resample."""
+        ranks = np.empty((len(self.levels), *weights.shape))
+        for column, level in zip(ranks, self.levels, strict=True):
+            tied = weight_by_level(level, weights)
+            rank_of_level = tied.cumsum(0) - (tied + weights.sum(0)) / 2
+            rank_of_level.take(level, axis=0, out=column)
         return ranks
 
-    def weighted(self, weights: Floats) -> float:
-        """Rho, as if each row were repeated `weights` times."""
-        weights = weights * self.rows
+    def _covariances(self, weights: Floats) -> Floats:
+        """For each resample, the 2 x 2 sums of products of what the controls leave of x and y.
+
+        Where they leave nothing of a side, its sum of squares is NaN.
+        """
+        weights = weights * self.rows[:, None]
         ranks = self._centred_ranks(weights)
-        products = np.einsum("in,jn->ij", ranks * weights, ranks)
-        residual = products[:2, :2]
+        products = np.einsum("inb,jnb->bij", ranks * weights, ranks)
+        left = products[:, :2, :2].copy()
         if len(ranks) > 2:
-            slopes = np.linalg.lstsq(products[2:, 2:], products[2:, :2], rcond=NOTHING_LEFT)[0]
-            residual = residual - products[:2, 2:] @ slopes
+            inverse = np.linalg.pinv(products[:, 2:, 2:], NOTHING_LEFT, hermitian=True)
+            left -= products[:, :2, 2:] @ inverse @ products[:, 2:, :2]
         for side in (0, 1):
-            if residual[side, side] <= NOTHING_LEFT * products[side, side]:
-                raise UndefinedError(f"the controls leave nothing of {self.names[side]}")
-        rho = float(residual[0, 1] / math.sqrt(residual[0, 0] * residual[1, 1]))
-        return min(1.0, max(-1.0, rho))
+            left[left[:, side, side] <= NOTHING_LEFT * products[:, side, side], side, side] = np.nan
+        return np.asarray(left)
+
+    def weighted(self, weights: Floats) -> Floats:
+        """Rho in each resample, which is a column of how many times each row counts."""
+        return _pearson(self._covariances(weights))
+
+    def _own_ranks(self) -> Floats:
+        """The centred ranks of the table itself, by row and column."""
+        return self._centred_ranks(self.rows[:, None].astype(np.float64))[:, self.rows, 0].T
 
     def residuals(self) -> Floats:
         """What the controls leave of the ranks of x and of y: two rows."""
-        ranks = self._centred_ranks(self.rows.astype(np.float64))[:, self.rows].T
+        ranks = self._own_ranks()
         slopes = np.linalg.lstsq(ranks[:, 2:], ranks[:, :2])[0]
         return np.asarray((ranks[:, :2] - ranks[:, 2:] @ slopes).T)
 
     def estimate(self) -> Estimate:
         """Rho, with Fieller's interval and the p of the t-test."""
-        everything = np.ones(len(self.rows))
-        control_ranks = self._centred_ranks(everything * self.rows)[2:, self.rows]
-        controls = int(np.linalg.matrix_rank(control_ranks)) if len(control_ranks) else 0
+        has_controls = len(self.levels) > 2
+        controls = int(np.linalg.matrix_rank(self._own_ranks()[:, 2:])) if has_controls else 0
         if self.n <= 3 + controls:
             raise UndefinedError(f"it has only {self.n} rows")
-        rho = self.weighted(everything)
-        low, high = _interval_around(rho, fisher_variance(self.n, controls))
-        p = t_test(rho, self.n - 2 - controls)
+        covariances = self._covariances(np.ones((len(self.rows), 1)))
+        for side in (0, 1):
+            if np.isnan(covariances[0, side, side]):
+                raise UndefinedError(f"the controls leave nothing of {self.names[side]}")
+        rho = _pearson(covariances).item()
+        low, high = _interval_around(rho, self.variance_factor * fisher_variance(self.n, controls))
+        p = t_test(rho, (self.n - 2 - controls) / self.variance_factor)
         return Estimate(rho, low, high, self.n, p, controls, self.constant_controls)
 
 
-def t_test(rho: float, degrees_of_freedom: int) -> float:
+def _pearson(covariances: Floats) -> Floats:
+    r = covariances[:, 0, 1] / np.sqrt(covariances[:, 0, 0] * covariances[:, 1, 1])
+    return np.asarray(r.clip(-1, 1))
+
+
+def t_test(rho: float, degrees_of_freedom: float) -> float:
     """The two-sided p of t = rho * sqrt(df / (1 - rho^2)), as SciPy and pingouin give it.
 
     Student's two tails equal the incomplete beta function I(df / 2, 1 / 2) at 1 - rho^2.
@@ -126,19 +150,23 @@ def mean_contrast(scores: Sequence[Correlation], baselines: Sequence[Correlation
     """The mean of some correlations, less the mean of their baselines if they have any.
 
     Its percentile interval is from resamples of the features that all share. With k of the B
-    resamples on the rarer side of 0, p is 2 (k + 1) / (B + 1).
+    resamples on the rarer side of 0, p is 2 (k + 1) / (B + 1). Resampling fits no prediction again,
+    so it misses a held-out rho's extra variance, and the draws are spread by that much.
     """
     terms = [*scores, *baselines]
     factors = np.array([1] * len(scores) + [-1] * len(baselines)) / len(scores)
     alone = [term.estimate() for term in terms]
+    value = float(factors @ [one.value for one in alone])
     draws = bootstrap(
-        lambda weights: float(factors @ [term.weighted(weights) for term in terms]),
+        lambda weights: factors @ [term.weighted(weights) for term in terms],
         np.vstack([term.levels for term in terms] + [term.rows for term in terms]),
     )
+    if (factor := max(term.variance_factor for term in terms)) > 1:
+        draws = value + math.sqrt(factor) * (draws - value)
     on_rarer_side = int(min(np.sum(draws <= 0), np.sum(draws >= 0)))
     dropped = dict.fromkeys(name for one in alone for name in one.constant_controls)
     return Estimate(
-        float(factors @ [one.value for one in alone]),
+        value,
         *percentile_interval(draws),
         n=min(one.n for one in alone),
         p=min(1.0, 2 * (on_rarer_side + 1) / (len(draws) + 1)),

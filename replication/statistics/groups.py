@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replication.statistics.bootstrap import bootstrap, percentile_interval
+from replication.statistics.bootstrap import bootstrap, percentile_interval, weight_by_level
 from replication.statistics.estimate import Estimate, Floats, UndefinedError
 
 
@@ -20,15 +20,14 @@ def superiority(first: Floats, second: Floats) -> Estimate:
         raise UndefinedError("both groups hold one constant value")
     in_first = np.arange(len(levels)) < len(first)
 
-    def weighted(weights: Floats) -> float:
-        first_counts = np.bincount(levels, weights * in_first)
-        second_counts = np.bincount(levels, weights * ~in_first)
-        pairs = first_counts.sum() * second_counts.sum()
-        if not pairs:
-            raise UndefinedError("a group is empty")
-        second_below = np.cumsum(second_counts) - second_counts / 2  # A tie counts as half.
-        return float(2 * first_counts @ second_below / pairs - 1)
+    def weighted(weights: Floats) -> Floats:
+        first_counts = weight_by_level(levels, weights * in_first[:, None])
+        second_counts = weight_by_level(levels, weights * ~in_first[:, None])
+        pairs = first_counts.sum(0) * second_counts.sum(0)
+        second_below = second_counts.cumsum(0) - second_counts / 2  # A tie counts as half.
+        with np.errstate(invalid="ignore"):  # A resample can leave a group empty.
+            return np.asarray(2 * (first_counts * second_below).sum(0) / pairs - 1)
 
     low, high = percentile_interval(bootstrap(weighted, np.vstack([levels, in_first])))
     p = float(mannwhitneyu(first, second, alternative="two-sided").pvalue)
-    return Estimate(weighted(np.ones(len(levels))), low, high, len(levels), p)
+    return Estimate(weighted(np.ones((len(levels), 1))).item(), low, high, len(levels), p)

@@ -18,13 +18,21 @@ def ridge() -> Any:
 
 
 def held_out_predictions(
-    predictors: NDArray[np.float64], target: NDArray[np.float64]
+    predictors: NDArray[np.float64], target: NDArray[np.float64], with_intercept: bool = False
 ) -> NDArray[np.float64]:
-    """Each row's prediction by a model that never saw it, over five seeded, shuffled folds."""
-    from sklearn.model_selection import KFold, cross_val_predict
+    """Each row's prediction by a model that never saw it, over five seeded, shuffled folds.
 
-    folds = KFold(FOLDS, shuffle=True, random_state=0)
-    return np.asarray(cross_val_predict(ridge(), predictors, target, cv=folds))
+    The intercept is left out. It is the mean of the other folds, which is low just where the
+    held-out fold's is high, so with it a model that knows nothing scores below 0.
+    """
+    from sklearn.model_selection import KFold
+
+    predicted = np.empty(len(target))
+    for seen, unseen in KFold(FOLDS, shuffle=True, random_state=0).split(target):
+        intercept = 0 if with_intercept else target[seen].mean()
+        model = ridge().fit(predictors[seen], target[seen])
+        predicted[unseen] = model.predict(predictors[unseen]) - intercept
+    return predicted
 
 
 def residuals(nuisances: NDArray[np.float64], target: NDArray[np.float64]) -> NDArray[np.float64]:

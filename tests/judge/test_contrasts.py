@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.model_selection import KFold
 
 from replication.judge.claims import Statistic, load_claims
-from replication.judge.estimates import estimate, points
+from replication.judge.estimates import estimate, papers_estimate, points
 from replication.judge.tables import table_of_frame
 from replication.statistics import bootstrap
 
@@ -26,10 +26,12 @@ def fitted(seen, target, unseen):
     return others @ slopes + target.mean()
 
 
-def held_out(predictors, target):
+def held_out(predictors, target, with_intercept=False):
     predicted = np.empty(len(target))
     for seen, unseen in KFold(5, shuffle=True, random_state=0).split(target):
         predicted[unseen] = fitted(predictors[seen], target[seen], predictors[unseen])
+        if not with_intercept:
+            predicted[unseen] -= target[seen].mean()
     return predicted
 
 
@@ -59,8 +61,34 @@ def test_a_contrast_is_the_mean_over_its_targets(baseline, monkeypatch):
         [rows], contrast, n_resamples=600, method="percentile", random_state=0
     )
     assert found.value == pytest.approx(contrast(rows))
-    assert (found.low, found.high) == pytest.approx(expected.confidence_interval, abs=0.025)
+    widened = found.value + np.sqrt(2) * (np.array(expected.confidence_interval) - found.value)
+    assert (found.low, found.high) == pytest.approx(widened, abs=0.035)
     assert (found.n, found.p, found.p_is_bound) == (120, 2 / 601, True)
+
+
+def test_the_papers_estimate_keeps_each_folds_intercept():
+    statistic = Statistic(predictors=["a"], y="second", minus={"predictors": ["size"]})
+    table = frame().sort_values(statistic.columns[-1])
+    y = table["second"].to_numpy()
+    first, second = (
+        stats.spearmanr(held_out(table[[name]].to_numpy(), y, with_intercept=True), y).statistic
+        for name in ("a", "size")
+    )
+    assert papers_estimate(statistic, table_of_frame(frame())) == pytest.approx(first - second)
+    assert papers_estimate(Statistic(x="a", y="first"), table_of_frame(frame())) is None
+
+
+@pytest.mark.slow
+def test_a_large_set_of_noise_does_not_beat_a_small_one(monkeypatch):
+    monkeypatch.setattr(bootstrap, "MOST_RESAMPLES", 400)
+    large, targets = [f"x{i}" for i in range(21)], [f"y{i}" for i in range(8)]
+    statistic = Statistic(predictors=large, targets=targets, minus={"predictors": large[:2]})
+    noise = np.random.default_rng(0).normal(size=(20, 300, 29))
+    tables = [table_of_frame(pd.DataFrame(one, columns=large + targets)) for one in noise]
+    found = [estimate(statistic, table) for table in tables]
+    assert sum(one.low > 0 for one in found) <= 2
+    assert abs(np.mean([one.value for one in found])) < 0.02
+    assert np.mean([papers_estimate(statistic, table) for table in tables]) > 0.02
 
 
 def test_what_is_regressed_out_cannot_carry_a_correlation():

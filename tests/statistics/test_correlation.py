@@ -60,7 +60,9 @@ def test_a_subset_is_ranked_within_itself(frame):
 def test_weights_stand_for_repeated_rows(frame):
     counts = np.random.default_rng(0).poisson(1, len(frame))
     repeated = of(frame.loc[frame.index.repeat(counts)], "ab").estimate().value
-    assert of(frame, "ab").weighted(counts.astype(float)) == pytest.approx(repeated, abs=1e-10)
+    weights = np.column_stack([counts, np.ones(len(frame)), np.arange(len(frame)) == 0])
+    expected = [repeated, of(frame, "ab").estimate().value, np.nan]
+    assert of(frame, "ab").weighted(weights) == pytest.approx(expected, abs=1e-10, nan_ok=True)
 
 
 @given(frames())
@@ -140,7 +142,8 @@ def test_a_difference_of_nothing_has_a_p_of_1(frame):
 
 @pytest.mark.parametrize(("n", "resamples"), [(5000, 2000), (10_000, 1000), (30_000, 400)])
 def test_long_tables_get_fewer_resamples_of_their_own_length(n, resamples):
-    assert bootstrap.bootstrap(np.sum, np.arange(n)[None]).tolist() == [n] * resamples
+    sizes = bootstrap.bootstrap(lambda weights: weights.sum(0), np.arange(n)[None])
+    assert sizes.tolist() == [n] * resamples
 
 
 def test_a_statistic_that_resamples_often_lack_has_no_interval():
@@ -229,7 +232,7 @@ def test_held_out_predictions_are_those_of_a_standardised_ridge(frame):
         z = (x - x[rest].mean(0)) / x[rest].std(0)
         slopes = np.linalg.solve(z[rest].T @ z[rest] + np.eye(2), z[rest].T @ y[rest])
         expected[held] = z[held] @ slopes + y[rest].mean()
-    assert held_out_predictions(x, y) == pytest.approx(expected)
+    assert held_out_predictions(x, y, with_intercept=True) == pytest.approx(expected)
 
 
 def test_no_prediction_depends_on_its_own_rows_target(frame):
