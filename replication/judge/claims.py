@@ -18,6 +18,7 @@ from replication.documents import (
     validate,
 )
 from replication.errors import ReplicationError
+from replication.folder.store import sha256
 
 Group = Literal[
     "headline", "control", "yours", "notebook", "paper", "follow-up", "damage", "probes"
@@ -218,6 +219,7 @@ class ClaimFile:
 
     path: Path
     claim: Claim
+    sha256: str
 
     @property
     def id(self) -> str:
@@ -236,7 +238,8 @@ def load_claims(*folders: Path) -> list[ClaimFile]:
         for path in paths:
             twin = found.get(path.stem.lower())
             if twin is None:
-                found[path.stem.lower()] = ClaimFile(path, validate(Claim, read_yaml(path), path))
+                claim = validate(Claim, read_yaml(path), path)
+                found[path.stem.lower()] = ClaimFile(path, claim, sha256(path))
             elif not path.samefile(twin.path):
                 raise ReplicationError(f"{path} and {twin.path} share the id '{path.stem}'")
     return sorted(found.values(), key=_reading_order)

@@ -44,6 +44,8 @@ class Evidence:
     publication: Publication | None = None
     samples: tuple["Evidence", ...] = ()
     """What a pool was made of."""
+    averaged: frozenset[str] = frozenset()
+    """The columns of a pool in which its samples gave some feature different values."""
 
     @property
     def kind(self) -> str:

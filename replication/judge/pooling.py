@@ -25,6 +25,8 @@ NOT_PROTOCOL = {
 CROWDING_TOLERANCE = 1e-3
 # Under one firing in 2,048 contexts. Float32 can flip a firing, so a few features may differ.
 FREQUENCY_TOLERANCE, DIFFERING_SHARE = 1e-4, 0.05
+# Room for an alpha or a dose that was kept in float32, or rounded to four digits.
+PUSH_TOLERANCE = 1e-3
 # Two samples of one population are wrongly refused about three times in a million.
 UNLIKE_P = 1e-6
 
@@ -41,19 +43,25 @@ def pool(samples: Sequence[Evidence], name: str = "pool") -> Evidence:
         elif one.study and other.study and one.study != other.study:
             difference = f"they are of different studies, {one.study} and {other.study}"
         else:
-            difference = _between_shared_features(ours, theirs) or _between_spreads(ours, theirs)
-        if "dose" in ours and "dose" in theirs and set(ours["dose"]) != set(theirs["dose"]):
-            difference = "their damage was measured at different doses"
+            difference = (
+                _between_pushes("alpha", ours, theirs)
+                or _between_shared_features(ours, theirs)
+                or _between_spreads(ours, theirs)
+            )
+        difference = _between_pushes("dose", ours, theirs) or difference
         if difference:
             raise ReplicationError(f"{one.name} and {other.name} cannot be pooled: {difference}")
 
     rows = pd.concat(frames, join="inner").groupby(level="feature", sort=False)
     # A mean of equal values can round to another one, which would break a tie in rank.
     merged = rows.mean().mask(rows.min() == rows.max(), rows.min()).reset_index()
+    differs = (rows.min() < rows.max()).any()
     table = Table(POOL, merged.set_axis(merged.index + 1), "row")
     studies = {sample.study for sample in samples}
     study = studies.pop() if len(studies) == 1 else None
-    return Evidence(name, POOL, table, study, samples=tuple(samples))
+    return Evidence(
+        name, POOL, table, study, samples=tuple(samples), averaged=frozenset(differs.index[differs])
+    )
 
 
 def _by_feature(table: Table) -> pd.DataFrame:
@@ -83,6 +91,21 @@ def _between_runs(one: Evidence, ours: Manifest, other: Evidence, theirs: Manife
     if ours.study["directions"] != "decoder" and ours.study["seed"] != theirs.study["seed"]:
         return "each seed draws its own random directions"
     return None
+
+
+def _between_pushes(name: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> str | None:
+    """A table may state its alpha or its dose: one for all features, or one for each."""
+    if name not in ours or name not in theirs:
+        return None
+    one, other = ours[name].dropna(), theirs[name].dropna()
+    if one.nunique() > 1 and other.nunique() > 1:
+        one, other = one.align(other, join="inner")
+    else:
+        one, other = one.quantile([0, 1]), other.quantile([0, 1])
+    differs = (one - other).abs() > PUSH_TOLERANCE * other.abs()
+    if not differs.any():
+        return None
+    return f"they state different {name}s, {one[differs].iloc[0]:g} and {other[differs].iloc[0]:g}"
 
 
 def _between_shared_features(ours: pd.DataFrame, theirs: pd.DataFrame) -> str | None:

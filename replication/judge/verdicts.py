@@ -42,6 +42,11 @@ class NoDownstreamSae:
 
 
 @dataclass(frozen=True)
+class UnlikeGroups:
+    """The claim was not run, because the samples of a pool put a feature in different groups."""
+
+
+@dataclass(frozen=True)
 class Undefined:
     """The claim is inconclusive, because its statistic does not exist."""
 
@@ -53,7 +58,9 @@ class TooFewFeatures:
     """The claim is inconclusive, because it rests on too few features."""
 
 
-Obstacle = OtherStudies | MissingColumns | NoDownstreamSae | Undefined | TooFewFeatures
+Obstacle = (
+    OtherStudies | MissingColumns | NoDownstreamSae | UnlikeGroups | Undefined | TooFewFeatures
+)
 
 
 @dataclass(frozen=True)
@@ -70,11 +77,15 @@ class Result:
     criteria: tuple[Criterion, ...] = ()
     raw: float | None = None
     """The correlation without its controls, if a share of it must remain."""
+    papers_estimate: float | None = None
+    """A statistic of predictor sets as the paper computes it, which is biased on noise."""
     features_needed: int | None = None
     """About how many features would decide an inconclusive claim, if its estimate stayed."""
     known_failure: str | None = None
     planted: Planted | None = None
     """The outcome that a synthetic world is built to give."""
+    is_carried_over: bool = False
+    """Whether it is a claim about GPT-2 that is tried on another model's published tables."""
     points: estimates.Points | None = field(default=None, compare=False, repr=False)
     """The data behind the estimate. An assessment adds them to the claims that its page draws."""
 
@@ -88,7 +99,9 @@ class Result:
     @property
     def counts(self) -> bool:
         """Whether it has a say in the exit status."""
-        return self.outcome is not None and self.claim.group != "probes"
+        return (
+            self.outcome is not None and self.claim.group != "probes" and not self.is_carried_over
+        )
 
     @property
     def direction(self) -> Outcome | None:
@@ -125,6 +138,8 @@ def judge(file: ClaimFile, evidence: Evidence) -> Result:
         if claim.needs_its_columns:
             raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
         return Result(file.id, claim, None, MissingColumns())
+    if claim.statistic.groups in evidence.averaged:
+        return Result(file.id, claim, None, UnlikeGroups())
 
     try:
         found = estimates.estimate(claim.statistic, table)
@@ -155,6 +170,7 @@ def judge(file: ClaimFile, evidence: Evidence) -> Result:
         estimate=found,
         criteria=tuple(criteria),
         raw=raw,
+        papers_estimate=estimates.papers_estimate(claim.statistic, table),
         features_needed=needed,
         known_failure=claim.known_failures.get(evidence.setting or ""),
         planted=planted_outcome(file, evidence),

@@ -17,6 +17,7 @@ from replication.judge.verdicts import (
     Result,
     TooFewFeatures,
     Undefined,
+    UnlikeGroups,
 )
 from replication.report import provenance, wording
 
@@ -52,6 +53,10 @@ def explain(result: Result, evidence: Evidence) -> Explanation:
             return Explanation("To measure the missing columns:", command)
         case NoDownstreamSae():
             return Explanation("Collateral needs a downstream SAE, which --downstream gives.")
+        case UnlikeGroups():
+            return Explanation(
+                "The samples put some features in different groups, so each is judged alone."
+            )
         case Undefined(cause):
             return Explanation(
                 f"The statistic is undefined: {cause}. Only data that define it can decide this."

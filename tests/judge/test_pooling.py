@@ -8,7 +8,7 @@ from scipy import stats
 
 import replication
 from replication import ReplicationError
-from tests.tables import HEADLINE, estimates, feature_table, outcomes, write_claim
+from tests.tables import HEADLINE, estimates, feature_table, outcomes, reason, write_claim
 
 WHOLE = feature_table(n=400, effect=0.3)
 FIRST, SECOND = WHOLE[:220], WHOLE[180:]
@@ -74,6 +74,32 @@ def changed(column, rows, by):
 def test_tables_that_are_not_samples_of_one_thing_are_refused(second, cause):
     with pytest.raises(ReplicationError, match=cause):
         replication.check([FIRST, second], pool=True)
+
+
+@pytest.mark.parametrize("name", ["alpha", "dose"])
+def test_tables_that_state_different_pushes_are_refused_but_float32_is_no_difference(name, claims):
+    def pooled(first, second):
+        tables = [FIRST.assign(**{name: first}), SECOND.assign(**{name: second})]
+        return replication.check(tables, pool=True, claims=claims).evidence.table
+
+    own = WHOLE["act_mag"]
+    assert len(pooled(0.4, np.float32(0.4))) == len(pooled(own, own.astype("float32"))) == 400
+    for first, second in ((0.4, 0.5), (0.4, own), (own, 2 * own)):
+        with pytest.raises(ReplicationError, match=f"they state different {name}s"):
+            pooled(first, second)
+
+
+def test_two_groups_are_pooled_only_if_every_feature_has_one_mark(claims):
+    statistic = {"groups": "screen", "y": "collateral"}
+    write_claim(claims, "screened", statistic=statistic, holds={"p_below": 0.05})
+    marks = pd.Series(np.resize([1, -1, 0, 0], 400))
+    first = FIRST.assign(screen=marks)
+    alike = replication.check([first, SECOND.assign(screen=marks)], pool=True, claims=claims)
+    assert estimates(alike)["screened"].n == 200
+    unlike = replication.check([first, SECOND.assign(screen=-marks)], pool=True, claims=claims)
+    assert outcomes(unlike)["screened"] is None
+    assert "different groups" in reason(unlike, "screened")
+    assert [estimates(sample)["screened"].n for sample in unlike.samples] == [110, 110]
 
 
 @pytest.mark.parametrize(
