@@ -65,9 +65,18 @@ def test_less_data_never_turns_the_frequency_claim_into_a_pass():
         ranks, noise = table["collateral"].rank(), np.random.default_rng(n).permutation(n)
         mixes = (noise + share * ranks for share in np.linspace(-0.2, 0.5, 36))
         table["frequency"] = min(mixes, key=lambda mix: abs(mix.rank().corr(ranks) - 0.148))
-        assert outcomes(replication.check(table))[FREQUENCY] == (
+        assert outcomes(replication.check(table, study="gpt2-small"))[FREQUENCY] == (
             "inconclusive" if n < 1000 else "refuted"
         )
+
+
+@pytest.mark.parametrize("study", ["gpt2-small", "gpt2-small-unpadded", "pythia-70m", None])
+def test_the_size_of_frequency_is_tested_only_under_the_papers_protocol(study):
+    table = feature_table(n=6000)
+    table["frequency"] = np.log(table["frequency"]) + table["collateral"] / 27
+    result = replication.check(table, study=study).results[1]
+    assert 0.12 < result.estimate.low < result.estimate.high < 0.2
+    assert result.outcome == ("refuted" if study == "gpt2-small" else "supported")
 
 
 def test_an_inconclusive_claim_says_how_many_features_would_decide_it(judged):

@@ -31,7 +31,9 @@ def test_a_world_gives_its_planted_verdicts_and_its_pinned_table(study, run_of, 
     pin(num_regression, run_of(study))
 
 
-@pytest.mark.parametrize(("study", "features"), list(zip(WORLDS, [480, 1200, 4800, 2400], strict=True)))
+@pytest.mark.parametrize(
+    ("study", "features"), list(zip(WORLDS, [480, 1200, 4800, 2400], strict=True))
+)
 def test_a_world_is_large_and_varied_enough_to_hold_its_truth(study, features, run_of):
     table = run_of(study).evidence.table
     firings = 1024 * table.numbers("frequency")
