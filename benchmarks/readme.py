@@ -1,30 +1,47 @@
-"""Renew the README's table: `python -m benchmarks.readme [FOLDER OF TABLES]`."""
+"""Renew the tables of the published evidence: `python -m benchmarks.readme [FOLDER OF TABLES]`."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import replication
-from benchmarks.pages import renew
-from replication.judge.assessment import Assessment
-from replication.report import pages
+from benchmarks.pages import markdown_table, renew
+from replication.judge.published import PublishedRecord
+from replication.report import markdown, wording
+from replication.report.blocks import Grid, Section
+from replication.report.record_view import report_on_any
 
 README = Path(__file__).parents[1] / "README.md"
+PUBLISHED = README.parent / "docs" / "published.md"
+SECTIONS = {"null": "The null direction", "carried": "Carrying", "curve": "How far"}
 
 
-def table(published: Sequence[Assessment]) -> str:
-    """The side-by-side table of `report.md`, for the headline claims and without the samples."""
-    headline = [
-        replace(
-            one,
-            results=[result for result in one.results if result.claim.group == "headline"],
-            samples=[],
-        )
-        for one in published
+def table(record: PublishedRecord) -> str:
+    """The headline claims and the control on pooled GPT-2, and then the rest of Table 2."""
+    shown = [one for one in record[0].results if one.claim.group in ("headline", "control")]
+    for assessment in record:
+        if assessment.samples:
+            shown += [
+                one for one in assessment.results if one.claim.group == "paper" and one.counts
+            ]
+    rows = [
+        (it.claim, it.source.strip("()"), it.estimate, it.interval, it.outcome)
+        for it in map(wording.cells, shown)
     ]
-    return pages.render("side_by_side.md", headline).strip()
+    return markdown_table(("claim", "source", "rho", "95% interval", "outcome"), rows)
+
+
+def further_tables(record: PublishedRecord) -> dict[str, str]:
+    sections = [block for block in report_on_any(record).blocks if isinstance(block, Section)]
+    return {
+        name: markdown.table(block)
+        for name, opening in SECTIONS.items()
+        for section in sections
+        for block in section.blocks
+        if section.title.startswith(opening) and isinstance(block, Grid)
+    }
 
 
 if __name__ == "__main__":
-    renew(README, {"published": table(replication.check_published(*sys.argv[1:]))})
+    judged = replication.check_published(*sys.argv[1:])
+    renew(README, {"published": table(judged)})
+    renew(PUBLISHED, further_tables(judged))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,9 @@ from replication.judge import pooling
 from replication.judge.assessment import Assessment, assess
 from replication.judge.claims import ClaimFile, column_name, load_claims
 from replication.judge.evidence import Evidence, load_evidence, told_apart
-from replication.judge.published import load_published
+from replication.judge.published import PublishedRecord, published_evidence
+from replication.judge.published_tables import PublishedList, load_tables
+from replication.judge.supplied import with_supplied
 from replication.ranking import Ranking, check_steered, rank_dictionary, rank_measured, rank_run
 from replication.report.notebook import DisplayedAssessment
 from replication.study.corpus import check_corpus_file
@@ -40,7 +41,7 @@ def run(
     cache: bool = True,
     probe: bool = False,
     **options: Any,
-) -> Assessment:
+) -> DisplayedAssessment:
     """Measure a study, or resume or reuse its folder, then judge it and write the reports there.
 
     `study` is a built-in name or a YAML file. `options` are keys of a study file, such as `model`,
@@ -83,41 +84,46 @@ def check(
     columns: Mapping[str, str] | None = None,
     claims: PathLike | Sequence[PathLike] | None = None,
     pool: bool = False,
-) -> Assessment:
+    with_columns: Source | None = None,
+) -> DisplayedAssessment:
     """Judge a run folder, a table's file or a DataFrame; or, with `pool`, a list of them as one.
 
     `study` is what a table is checked as, and `columns` maps our column names to its own. `claims`
-    is a folder, or a list of folders, to judge in place of the built-in claims.
+    is a folder, or a list of folders, to judge in place of the built-in claims. `with_columns` is a
+    table or frame of your own columns, which are joined to the evidence on `feature`.
     """
     sources = [path] if isinstance(path, str | os.PathLike | pd.DataFrame) else list(path)
     if len(sources) != 1 and not pool:
         raise ReplicationError("check takes one run folder or table, or several with pool=True")
-    (assessment,) = check_all(sources, [study] if study else [], columns or {}, claims, pool)
+    studies = [study] if study else []
+    (assessment,) = check_all(sources, studies, columns or {}, claims, pool, with_columns)
     return assessment
 
 
 def check_published(
     tables: PathLike | None = None, *, claims: PathLike | Sequence[PathLike] | None = None
-) -> list[Assessment]:
-    """Judge the follow-up's measurements of the published SAEs: an assessment for each setting.
+) -> PublishedRecord:
+    """Judge the follow-up's measurements of the published SAEs: a list, with one for each setting.
 
-    The tables are downloaded and cached, unless `tables` is a folder that holds them.
+    The tables are downloaded and cached, unless `tables` is a folder that holds some or all.
     """
-    files = _load_claims(claims)
-    return _assess_all(load_published(_path(tables) if tables else None), files)
+    folders, listed = _paths(claims), PublishedList.read()
+    files = load_claims(*folders)
+    folder = _path(tables) if tables else None
+    found = load_tables(listed, folder)
+    evidences = list(published_evidence(listed, found, folder))
+    return PublishedRecord(_assess_all(evidences, files, folders), listed, found)
 
 
 def save_reports(assessments: Sequence[Assessment], out: PathLike) -> None:
-    """Write `report.html`, `.md` and `.json`, with the assessments side by side."""
+    """Write `report.html`, `.md`, `.json` and the figures, with the assessments side by side."""
     from replication.report.pages import write_reports
 
     folder = _path(out)
     reported_on = {one.evidence.path.resolve() for one in assessments}
     if (folder / store.SELECTION).exists() and folder.resolve() not in reported_on:
         raise ReplicationError(f"{folder} holds another run's reports; choose another folder")
-    evidences = told_apart([one.evidence for one in assessments])
-    pairs = zip(assessments, evidences, strict=True)
-    write_reports([replace(one, evidence=evidence) for one, evidence in pairs], folder)
+    write_reports(assessments, folder)
 
 
 def rank(
@@ -208,9 +214,11 @@ def check_all(
     renames: Mapping[str, str],
     claims: PathLike | Sequence[PathLike] | None,
     pool: bool,
-) -> list[Assessment]:
+    extra: Source | None = None,
+) -> list[DisplayedAssessment]:
     """Judge each source, or their pool. `studies` has one name for all tables, or one for each."""
-    files = _load_claims(claims)
+    folders = _paths(claims)
+    files = load_claims(*folders)
     located = [one if isinstance(one, pd.DataFrame) else _path(one) for one in sources]
     takes_options = [isinstance(one, pd.DataFrame) or not one.is_dir() for one in located]
     if not any(takes_options):
@@ -224,7 +232,18 @@ def check_all(
         load_evidence(one, next(names), renames) if is_table else load_evidence(one)
         for one, is_table in zip(located, takes_options, strict=True)
     ]
-    return _assess_all([pooling.pool(evidences)] if pool else told_apart(evidences), files)
+    evidences = [pooling.pool(evidences)] if pool else told_apart(evidences)
+    if extra is not None:
+        supplied = load_evidence(_path(extra) if isinstance(extra, PathLike) else extra)
+        evidences = [with_supplied(one, supplied, files) for one in evidences]
+    assessments = _assess_all(evidences, files, folders)
+    for one in assessments:
+        if not any(result.counts for result in one.results):
+            raise ReplicationError(
+                f"no claim to judge on {one.evidence.name}: each is about another study or setting "
+                "(--study says what a table is checked as), or reads columns that it lacks"
+            )
+    return assessments
 
 
 def parse_renames(pairs: Sequence[str]) -> dict[str, str]:
@@ -239,17 +258,17 @@ def parse_renames(pairs: Sequence[str]) -> dict[str, str]:
     return renames
 
 
-def _assess_all(evidences: Sequence[Evidence], files: Sequence[ClaimFile]) -> list[Assessment]:
+def _assess_all(
+    evidences: Sequence[Evidence], files: Sequence[ClaimFile], folders: Sequence[Path]
+) -> list[DisplayedAssessment]:
     studies = {evidence.study for evidence in evidences}
-    return [DisplayedAssessment.of(assess(evidence, files, studies)) for evidence in evidences]
+    return [DisplayedAssessment.of(assess(one, files, studies, folders)) for one in evidences]
 
 
-def _load_claims(folders: PathLike | Sequence[PathLike] | None) -> list[ClaimFile]:
-    if not folders:
-        return load_claims()
-    if isinstance(folders, str | os.PathLike):
-        return load_claims(_path(folders))
-    return load_claims(*map(_path, folders))
+def _paths(given: PathLike | Sequence[PathLike] | None) -> list[Path]:
+    if isinstance(given, str | os.PathLike):
+        return [_path(given)] if given else []
+    return [_path(one) for one in given or []]
 
 
 def _path(given: PathLike) -> Path:

@@ -15,7 +15,7 @@ SECONDS_BETWEEN_LOG_LINES = 10
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # One write, for threads' sake.
 
 
 def track(items: Sequence[Item], stage: str) -> Iterator[Item]:

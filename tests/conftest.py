@@ -79,7 +79,7 @@ def run_of(tmp_path_factory):
 @pytest.fixture(scope="session")
 def outside_data(request):
     if folder := request.config.getoption("outside_data"):
-        return folder
+        return request.config.invocation_params.dir / folder
     pytest.skip("needs --outside-data")
 
 

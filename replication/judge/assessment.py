@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from replication.errors import ReplicationError
 from replication.judge import estimates, spelling
 from replication.judge.claims import ClaimFile
 from replication.judge.evidence import Evidence
@@ -22,6 +22,10 @@ class Assessment:
     """Each sample of a pool, judged alone. They are shown beside it and decide nothing."""
     unknown_studies: dict[str, list[str]] = field(default_factory=dict)
     """By claim, the studies that it names and that nothing else here knows of."""
+    claims: Sequence[ClaimFile] = ()
+    """The files of the claims in `results`."""
+    claim_folders: Sequence[Path] = ()
+    """Where they came from, unless they are the built-in ones."""
 
     @property
     def passed(self) -> bool:
@@ -30,31 +34,20 @@ class Assessment:
 
 
 def assess(
-    evidence: Evidence, claims: Sequence[ClaimFile], also_checked: Collection[str | None] = ()
+    evidence: Evidence,
+    claims: Sequence[ClaimFile],
+    also_checked: Collection[str | None] = (),
+    claim_folders: Sequence[Path] = (),
 ) -> Assessment:
     """Judge the claims. `also_checked` are the studies of the evidence that stands beside this."""
     # The samples go first, so that a bad cell is named by its own file and line.
-    samples = [_assess(sample, claims, also_checked) for sample in evidence.samples]
-    assessment = _assess(evidence, claims, also_checked, samples)
-    if not any(result.counts for result in assessment.results):
-        raise ReplicationError(
-            f"no claim to judge on {evidence.name}: each is about another study or setting "
-            "(--study says what a table is checked as), or reads columns that it lacks"
-        )
-    return assessment
-
-
-def _assess(
-    evidence: Evidence,
-    claims: Sequence[ClaimFile],
-    also_checked: Collection[str | None],
-    samples: Sequence[Assessment] = (),
-) -> Assessment:
+    samples = [assess(one, claims, also_checked, claim_folders) for one in evidence.samples]
     spelling.check_options(evidence, claims)
     unknown = spelling.unknown_studies(claims, evidence.study, also_checked)
-    results = [judge(file, evidence) for file in claims if _is_listed(file, evidence)]
-    results = [_with_points(result, evidence) for result in results]
-    return Assessment(evidence, results, answer_probes(evidence), list(samples), unknown)
+    listed = [file for file in claims if _is_listed(file, evidence)]
+    results = [_with_points(judge(file, evidence), evidence) for file in listed]
+    probes = answer_probes(evidence)
+    return Assessment(evidence, results, probes, samples, unknown, listed, claim_folders)
 
 
 def _with_points(result: Result, evidence: Evidence) -> Result:

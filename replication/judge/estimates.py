@@ -35,7 +35,7 @@ def estimate(statistic: Statistic, table: Table) -> Estimate:
 
 
 def papers_estimate(statistic: Statistic, table: Table) -> float | None:
-    """A defined statistic of predictor sets as the paper computes it: with each fold's intercept."""
+    """A statistic of predictor sets as the paper computes it, with each fold's intercept."""
     if not any(term.predictors for term in statistic.terms):
         return None
     values = np.array([one.estimate().value for one in _correlations(statistic, table, True)])

@@ -9,6 +9,7 @@ import pandas as pd
 from replication.errors import ReplicationError
 from replication.folder import store
 from replication.folder.manifest import Manifest
+from replication.judge.published_tables import PublishedSetting
 from replication.judge.tables import Table, read_table, table_of_frame
 
 OUTSIDE_TABLE = "outside table"
@@ -20,8 +21,18 @@ class Publication:
 
     repository: str
     address: str
-    follows_study: bool
-    """Whether it was measured under the protocol of the study that it is checked as."""
+    setting: PublishedSetting
+    folder: Path | None
+    """The folder of tables that it was read from, if it was not downloaded."""
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """Columns of the user's own, joined to the evidence."""
+
+    path: Path
+    sha256: str | None
+    columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class Evidence:
     """What a pool was made of."""
     averaged: frozenset[str] = frozenset()
     """The columns of a pool in which its samples gave some feature different values."""
+    supplied: Supplied | None = None
 
     @property
     def kind(self) -> str:
@@ -69,7 +81,7 @@ class Evidence:
         """The study, unless an option or another protocol took the evidence out of its setting."""
         if self.manifest and self.manifest.changed:
             return None
-        if self.publication and not self.publication.follows_study:
+        if self.publication and not self.publication.setting.follows_study:
             return None
         if any(sample.setting is None for sample in self.samples):
             return None

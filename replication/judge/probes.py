@@ -1,9 +1,9 @@
-"""The headline claims under each variant of a probed run, and over samples of its features."""
+"""The headline claims under each variant of a protocol, and over samples of a run's features."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from replication.judge import estimates
 from replication.judge.claims import ClaimFile, Statistic, load_claims
 from replication.judge.criteria import Outcome
 from replication.judge.evidence import Evidence
+from replication.judge.tables import Table
 from replication.judge.verdicts import Result, judge
 from replication.statistics.estimate import Estimate, UndefinedError
 
@@ -24,6 +25,10 @@ CURVES = {
     GIVEN_CROWDING: Statistic(x="frequency", y="collateral", controls=["crowding"]),
 }
 COUNTED = "contexts counted"
+RAW_COUNT = {"collateral": "raw"}
+
+Variant = tuple[dict[str, str], Table]
+"""The one choice that it changes, or none, and its table with COLUMNS."""
 
 
 @dataclass(frozen=True)
@@ -47,30 +52,61 @@ class Specification:
 
 @dataclass(frozen=True)
 class Probes:
-    """How far a run's headline outcomes hold."""
+    """How far the headline outcomes hold."""
 
     specifications: list[Specification]
     """The study's own, those that turn the most outcomes, the others, and the placebo."""
-    eligible: int
-    luck: dict[str, dict[Outcome, float]]
+    eligible: int = 0
+    luck: dict[str, dict[Outcome, float]] = field(default_factory=dict)
     """By claim, each outcome's share of SAMPLES samples of SAMPLE_SIZE, if more are eligible."""
 
 
 def answer_probes(evidence: Evidence) -> Probes | None:
     """None, unless the evidence is a run that was probed."""
-    manifest, population = evidence.manifest, evidence.population
+    manifest, table, population = evidence.manifest, evidence.table, evidence.population
     if manifest is None or population is None:
         return None
-    claims = [file for file in load_claims() if file.claim.group == "headline"]
     keys = ("alpha", "cut", "threshold", "neighbours", "directions")
     choices = {key: _written(manifest.study[key]) for key in keys} | {COUNTED: "all"}
-    found = [_specification(evidence, claims, choices, None, {}, None)]
+    own = {name: name for name in COLUMNS}
+    variants: list[Variant] = [({}, table.part(own))]
+    if "collateral_visible" in table:
+        choices |= RAW_COUNT
+        visible = table.part(own | {"collateral": "collateral_visible"})
+        variants.append(({"collateral": "visible"}, visible))
     for key, value, columns in _variants(manifest):
         if _written(value) != choices[key]:
-            changed = choices | {key: _written(value)}
-            found.append(_specification(evidence, claims, changed, key, columns, found[0]))
-    found[1:] = sorted(found[1:], key=lambda one: (one.is_placebo, -len(one.turned)))
-    return Probes(found, len(population), _luck(replace(evidence, table=population), claims))
+            variants.append(({key: _written(value)}, table.part(own | columns)))
+    luck = _luck(replace(evidence, table=population), _headline_claims())
+    return Probes(judge_variants(choices, variants), len(population), luck)
+
+
+def judge_variants(choices: Mapping[str, str], variants: Sequence[Variant]) -> list[Specification]:
+    """Judge each as no study, and so on direction alone: a variant is out of any setting.
+
+    `choices` are the study's own. If its table is among the variants, it comes first.
+    """
+    claims, found = _headline_claims(), []
+    own_outcomes: dict[str, Outcome | None] = {}
+    for change, table in variants:
+        results = [judge(file, Evidence("", table.path, table, None)) for file in claims]
+        if not change:
+            own_outcomes = {result.id: result.outcome for result in results}
+        turned = [one.id for one in results if own_outcomes.get(one.id, one.outcome) != one.outcome]
+        curves = {}
+        for name, statistic in CURVES.items():
+            with suppress(UndefinedError):
+                curves[name] = estimates.estimate(statistic, table)
+        low, high = np.quantile(table.numbers("crowding"), [0.05, 0.95]).tolist()
+        changed = next(iter(change), None)
+        found.append(
+            Specification({**choices, **change}, changed, curves, results, turned, (low, high))
+        )
+    return sorted(found, key=lambda one: (bool(one.changed), one.is_placebo, -len(one.turned)))
+
+
+def _headline_claims() -> list[ClaimFile]:
+    return [file for file in load_claims() if file.claim.group == "headline"]
 
 
 def _written(value: object) -> str:
@@ -97,26 +133,6 @@ def _variants(manifest: Manifest) -> Iterator[tuple[str, object, dict[str, str]]
                 yield key, value, {column: f"{column}_{name}" for column in COLUMNS}
     for group in ("most_active", "random", "least_active"):
         yield COUNTED, group.replace("_", " "), {"collateral": f"collateral_{group}"}
-
-
-def _specification(
-    evidence: Evidence,
-    claims: Sequence[ClaimFile],
-    choices: dict[str, str],
-    changed: str | None,
-    columns: dict[str, str],
-    own: Specification | None,
-) -> Specification:
-    table = evidence.table.part({name: columns.get(name, name) for name in COLUMNS})
-    results = [judge(file, replace(evidence, table=table)) for file in claims]
-    curves = {}
-    for name, statistic in CURVES.items():
-        with suppress(UndefinedError):
-            curves[name] = estimates.estimate(statistic, table)
-    pairs = zip(results, own.results if own else results, strict=True)
-    turned = [result.id for result, theirs in pairs if result.outcome != theirs.outcome]
-    low, high = np.quantile(table.numbers("crowding"), [0.05, 0.95]).tolist()
-    return Specification(choices, changed, curves, results, turned, (low, high))
 
 
 def _luck(population: Evidence, claims: Sequence[ClaimFile]) -> dict[str, dict[Outcome, float]]:

@@ -174,7 +174,13 @@ def judge(file: ClaimFile, evidence: Evidence) -> Result:
         features_needed=needed,
         known_failure=claim.known_failures.get(evidence.setting or ""),
         planted=planted_outcome(file, evidence),
+        is_carried_over=_is_carried_over(claim, evidence),
     )
+
+
+def _is_carried_over(claim: Claim, evidence: Evidence) -> bool:
+    is_other_model = bool(evidence.publication and evidence.publication.setting.is_other_model)
+    return is_other_model and claim.group in ("headline", "notebook", "follow-up")
 
 
 def _covers(studies: Studies, study: str | None) -> bool:

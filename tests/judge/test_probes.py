@@ -95,6 +95,15 @@ def test_the_direct_path_explains_crowding_away_where_the_blocks_do_little(probe
     assert verdicts(probed("causal"))["crowding-survives-direct-path"] == "fail"
 
 
+def test_on_visible_collateral_crowding_holds_only_where_the_model_can_see_its_cause(probed):
+    assert not variant(probed("causal"), "collateral visible").turned
+    visible = variant(probed("invisible"), "collateral visible")
+    assert set(visible.turned) >= {HEADLINE[0], *HEADLINE[2:]}
+    table = pd.read_csv(probed("invisible").evidence.table.path)
+    expected = table["crowding"].corr(table["collateral_visible"], "spearman")
+    assert visible.results[0].estimate.value == pytest.approx(expected)
+
+
 def test_every_form_of_the_report_has_the_table_of_outcomes(probed, cli):
     folder = probed("causal").evidence.path
     listed = json.loads((folder / "report.json").read_text())["runs"][0]["variants"]
