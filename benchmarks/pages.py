@@ -20,7 +20,8 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def claim_table(assessment: Assessment, *groups: str) -> str:
     shown = [one for one in assessment.results if one.outcome and one.claim.group in groups]
-    return markdown_table(wording.COLUMNS, map(wording.cells, shown))
+    rows = [(it.claim, it.estimate, it.interval, it.outcome) for it in map(wording.cells, shown)]
+    return markdown_table(("claim", "estimate", "95% interval", "outcome"), rows)
 
 
 def rho(table: Table, x: str, y: str, **keys: Any) -> str:

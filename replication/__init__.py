@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         save_reports,
     )
 
+__version__ = "0.3.0"
 __all__ = [
     "ReplicationError",
     "check",

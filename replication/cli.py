@@ -6,16 +6,16 @@ import inspect
 import io
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from pydantic import BaseModel
 
-from replication import bundled
+from replication import __version__, bundled
 from replication.command_group import CommandGroup, exiting_on_closed_pipe
 from replication.documents import Flag, validate
 from replication.errors import ReplicationError, cause
@@ -23,6 +23,9 @@ from replication.files import expand_home, write_text
 from replication.study import options
 from replication.study.corpus import Corpus
 from replication.study.recipe import Recipe, load_grid
+
+if TYPE_CHECKING:
+    from replication.judge.assessment import Assessment
 
 OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
@@ -67,6 +70,21 @@ def with_options(
     return decorate
 
 
+def print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"replication {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command("probe", help="Run a study, then see which outcomes turn under other choices.")
 @app.command("run", help="Measure a study, judge the claims on it, and write a report.")
 @with_options(options.OPTIONS)
@@ -86,7 +104,7 @@ def run(
     **typed: Any,
 ) -> None:
     from replication import api
-    from replication.report import terminal
+    from replication.report import terminal, wording
 
     assessment = api.run(
         study,
@@ -96,7 +114,11 @@ def run(
         probe=context.info_name == "probe",
         **options.from_command_line(typed),
     )
-    print(terminal.render([assessment], f"Report: {assessment.evidence.path / 'report.html'}"))
+    print(*terminal.summary(assessment), "", sep="\n")
+    print(wording.printable(f"Report: {assessment.evidence.path / 'report.html'}"))
+    if assessment.evidence.kind != "published setting":
+        print(f"For others' measurements of the published SAEs: {wording.CHECK_PUBLISHED}")
+        print(f"To measure the published SAEs yourself: {wording.RUN_PUBLISHED}")
 
 
 @app.command()
@@ -121,6 +143,9 @@ def check(
         list[Path] | None,
         option("DIR", "Judge these claims, not the built-in ones. May be repeated."),
     ] = None,
+    extra: Annotated[
+        Path | None, option("TABLE", "Join your own columns, on 'feature'.", "--with")
+    ] = None,
     pool: Annotated[
         bool, typer.Option("--pool", help="Judge samples of one dictionary and protocol as one.")
     ] = False,
@@ -134,8 +159,8 @@ def check(
     out: Annotated[Path | None, option("DIR", "Save the reports here.")] = None,
 ) -> None:
     """Judge the claims. Exit 0 if all are supported, 1 if one is not, 2 on bad input."""
-    if published and (paths or study or column or pool):
-        raise ReplicationError("--published takes no table, --study, --column or --pool")
+    if published and (paths or study or column or pool or extra):
+        raise ReplicationError("--published takes no table, --study, --column, --with or --pool")
     if tables and not published:
         raise ReplicationError("--tables goes with --published")
     if not paths and not published:
@@ -143,18 +168,22 @@ def check(
 
     from replication import api
     from replication.report import terminal
+    from replication.report.record_view import report_on_any
+    from replication.report.wording import printable
 
+    assessments: Sequence[Assessment]
     if paths:
         renames = api.parse_renames(column or [])
-        assessments = api.check_all(paths, study or [], renames, claims, pool)
+        assessments = api.check_all(paths, study or [], renames, claims, pool, extra)
     else:
         assessments = api.check_published(tables, claims=claims)
-    note = "Add --out DIR to save the report."
+    note = "Add --out DIR to save the whole report."
     if out:
         api.save_reports(assessments, out)
         note = f"Report: {out / 'report.html'}"
-    print(terminal.render(assessments, note))
-    raise typer.Exit(0 if all(one.passed for one in assessments) else 1)
+    report = report_on_any(assessments)
+    print(*terminal.render(report), "", printable(note), sep="\n")
+    raise typer.Exit(0 if report.passed else 1)
 
 
 @app.command()

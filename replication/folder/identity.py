@@ -9,12 +9,12 @@ from typing import Any
 
 import xxhash
 
-from replication import bundled
+from replication import __version__, bundled
 from replication.folder.manifest import MEASUREMENT
 from replication.study.load import WEIGHT_KEYS, ResolvedStudy
 from replication.study.options import flag, to_command_line
 
-LIBRARIES = ("replication", "torch", "sae_lens", "transformers", "numpy")
+LIBRARIES = ("torch", "sae_lens", "transformers", "numpy")
 # Weights and text identify a run by their content, and the rest of these change no number.
 NOT_BY_VALUE = {*WEIGHT_KEYS, "revision", "corpus", "centred", "bos", "question", "known"}
 
@@ -58,4 +58,4 @@ def command(resolved: ResolvedStudy, device: object, out: Path | None, probe: bo
 
 
 def versions() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES}
+    return {"replication": __version__} | {name: version(name) for name in LIBRARIES}

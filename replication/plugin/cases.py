@@ -79,13 +79,10 @@ def summary(config: pytest.Config) -> Iterator[str]:
     for assessment, tested in judged:
         yield from terminal.summary(assessment)
         failed = [one for one in assessment.results if one.counts and one.verdict == "fail"]
-        known = [one for one in failed if one.known_failure]
-        yield from terminal.explanations(known, assessment.evidence)
         untested = [one.id for one in failed if one.id not in tested and not wording.is_caught(one)]
         if untested:
             yield from terminal.wrapped(f"Not supported, but not tested: {', '.join(untested)}.")
             yield ""
-    yield from terminal.closing([assessment for assessment, _ in judged])
 
 
 def save(session: pytest.Session, folder: Path) -> None:

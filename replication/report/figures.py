@@ -1,4 +1,4 @@
-"""The figures of the page, as SVG."""
+"""The figures of a report, as SVG. matplotlib is imported only when one is drawn."""
 
 import io
 import math
@@ -6,34 +6,56 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from replication.judge.estimates import Points
 from replication.judge.probes import CURVES, Probes, Specification
 from replication.judge.verdicts import Result
-from replication.report import probes, wording
-from replication.statistics.estimate import Floats
+from replication.report import wording
+from replication.statistics.estimate import Estimate
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+END = "<!-- The end of a figure of the claim report. -->"
 INK, BLUE, BAND, GREY, RULE = "#1c2330", "#2558a8", "#cfe3d3", "#667085", "#e4e7ec"
 RED, PALE = "#c2361f", "#98a2b3"
-MOST_POINTS, MOST_SCATTERS = 1500, 6
-ROW_INCHES = 0.52
-LONGEST_LABEL = 48
+OUTCOME_COLOURS = {"supported": "#11602e", "refuted": RED, "inconclusive": "#9a6700"}
+MOST_POINTS = 1500
+LINE_INCHES = 0.24
+LONGEST_LABEL, LONGEST_NAME = 48, 18
+
+ForestRow = tuple[str, Sequence[tuple[str, Result]]]
+"""A claim's id, and its result on each piece of evidence, by name. A lone one needs no name."""
 
 
 @dataclass(frozen=True)
-class Picture:
-    """An SVG image, and what it shows."""
+class Panel:
+    """One scatter plot."""
 
-    caption: str
-    svg: bytes
+    points: Points
+    x: str
+    y: str
+    estimate: Estimate
+
+    @classmethod
+    def of(cls, result: Result) -> "Panel":
+        assert result.points is not None
+        assert result.estimate is not None
+        statistic = result.claim.statistic
+        prefix = "residual rank of " if statistic.controls else ""
+        return cls(
+            result.points, f"{prefix}{statistic.x}", f"{prefix}{statistic.y}", result.estimate
+        )
 
 
 @contextmanager
 def style() -> Iterator[None]:
+    import matplotlib as mpl
+
     with mpl.rc_context(), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -53,46 +75,30 @@ def style() -> Iterator[None]:
         yield
 
 
-def _svg(axes: Axes) -> bytes:
+def _figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height))
+
+
+def _svg(figure: "Figure") -> bytes:
     buffer = io.BytesIO()
-    figure = axes.get_figure(root=True)
-    assert figure is not None
     figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return buffer.getvalue()
+    return buffer.getvalue() + f"{END}\n".encode()
 
 
-def _interval_axes(labels: Sequence[tuple[str, str]], limits: Sequence[float], axis: str) -> Axes:
-    """A row for each label, which stands above its interval so that a phone can show both."""
-    height = ROW_INCHES * len(labels) + 0.6
-    axes = Figure(figsize=(6, height)).add_axes((0.03, 0.55 / height, 0.94, 1 - 0.6 / height))
-    finite = [0, *filter(math.isfinite, limits)]
-    margin = max(0.02, (max(finite) - min(finite)) * 0.08)
-    axes.set(xlim=(min(finite) - margin, max(finite) + margin), ylim=(len(labels) - 0.67, -0.67))
-    axes.set(yticks=[], xlabel=axis)
-    axes.spines.left.set_visible(False)
-    axes.axvline(0, color=GREY, linewidth=0.6, linestyle=":")
-    place = axes.get_yaxis_transform()
-    for row, (label, note) in enumerate(labels):
-        label = wording.printable(label)
-        label = label if len(label) <= LONGEST_LABEL else f"{label[:LONGEST_LABEL]}…"
-        axes.axhline(row + 0.33, color=RULE, linewidth=0.6)
-        axes.text(0, row - 0.28, label, transform=place)
-        axes.text(1, row - 0.28, note[:30], transform=place, ha="right", weight="bold")
-    return axes
+def _shortened(text: str, longest: int) -> str:
+    text = wording.printable(text)
+    return text if len(text) <= longest else f"…{text[1 - longest :]}"
 
 
-def _interval(axes: Axes, row: int, value: float, low: float, high: float) -> None:
-    axes.plot([low, high], [row, row], color=INK, linewidth=1.6)
-    axes.plot(value, row, "o", color=INK, markersize=6)
-
-
-def _accepted_ranges(axes: Axes, row: int, result: Result, left: float, right: float) -> None:
+def _accepted_ranges(axes: "Axes", row: int, result: Result, left: float, right: float) -> None:
     """What each test accepts. Limits on both sides make one band."""
     limits = []
     for test in result.criteria:
         if test.name == "matches":
             width = test.high - test.low
-            axes.barh(row, width, 0.36, test.low, fill=False, edgecolor=BLUE, zorder=1.5)
+            axes.barh(row, width, 0.7, test.low, fill=False, edgecolor=BLUE, zorder=1.5)
         elif test.name == "retains":
             share = test.low if math.isfinite(test.low) else test.high
             axes.plot(share, row, "|", color=GREY, markersize=13, markeredgewidth=2)
@@ -101,34 +107,57 @@ def _accepted_ranges(axes: Axes, row: int, result: Result, left: float, right: f
     if limits:
         low = max(left, *(test.low for test in limits))
         high = min(right, *(test.high for test in limits))
-        axes.barh(row, max(high - low, 0), 0.36, low, color=BAND)
+        axes.barh(row, max(high - low, 0), 0.7, low, color=BAND)
 
 
-def forest(results: Sequence[Result]) -> Picture:
-    """Each claim's interval, against what its tests accept."""
-    tests = [test for result in results for test in result.criteria]
-    intervals = [result.estimate for result in results if result.estimate]
-    limits = [end for test in tests for end in (test.low, test.high)]
-    limits += [end for interval in intervals for end in (interval.low, interval.high)]
-    limits += [result.claim.reported.value for result in results if result.claim.reported]
-    labels = [(result.id, wording.outcome(result)) for result in results]
-    axes = _interval_axes(labels, limits, "estimate")
-    left, right = axes.get_xlim()
-    for row, result in enumerate(results):
-        _accepted_ranges(axes, row, result, left, right)
-        if reported := result.claim.reported:
-            axes.plot(reported.value, row, "D", color=BLUE, markerfacecolor="white", markersize=6)
-        if found := result.estimate:
-            _interval(axes, row, found.value, found.low, found.high)
-    caption = (
-        "Dot and line: the estimate and its 95% interval. Shaded: where the whole interval must "
-        "lie. Outlined box: where the estimate must lie to match the source. Diamond: the source's "
-        "value. Upright tick: the share of the raw correlation that must remain."
-    )
-    return Picture(caption, _svg(axes))
+def forest(rows: Sequence[ForestRow]) -> bytes:
+    """Each claim's intervals, against what its tests accept.
+
+    A claim's id stands above them, so that a phone can show both.
+    """
+    results = [result for _, members in rows for _, result in members]
+    limits = [end for one in results for test in one.criteria for end in (test.low, test.high)]
+    limits += [
+        end for one in results if one.estimate for end in (one.estimate.low, one.estimate.high)
+    ]
+    limits += [one.claim.reported.value for one in results if one.claim.reported]
+    finite = [0, *filter(math.isfinite, limits)]
+    margin = max(0.02, (max(finite) - min(finite)) * 0.08)
+    left, right = min(finite) - margin, max(finite) + margin
+
+    lines = len(rows) + len(results)
+    height = LINE_INCHES * lines + 0.4
+    start = 0.27 if any(name for _, members in rows for name, _ in members) else 0.02
+    figure = _figure(5, height)
+    axes = figure.add_axes((start, 0.35 / height, 0.79 - start, 1 - 0.4 / height))
+    axes.set(xlim=(left, right), ylim=(lines - 0.3, -0.6), yticks=[])
+    axes.locator_params(axis="x", nbins=5)
+    axes.spines.left.set_visible(False)
+    axes.axvline(0, color=GREY, linewidth=0.6, linestyle=":")
+
+    def write(place: float, line: int, text: str, colour: str = INK) -> None:
+        across = (place - start) / (0.79 - start)
+        axes.text(across, line, text, transform=axes.get_yaxis_transform(), va="center", c=colour)
+
+    line = 0
+    for id_, members in rows:
+        write(0.02, line, _shortened(id_, LONGEST_LABEL))
+        for name, result in members:
+            line += 1
+            colour = OUTCOME_COLOURS[str(result.outcome)]
+            write(0.02, line, _shortened(name, LONGEST_NAME), GREY)
+            write(0.8, line, str(result.outcome), colour)
+            _accepted_ranges(axes, line, result, left, right)
+            if reported := result.claim.reported:
+                axes.plot(reported.value, line, "D", color=BLUE, markerfacecolor="white", ms=6)
+            if found := result.estimate:
+                axes.plot([found.low, found.high], [line, line], color=colour, linewidth=1.8)
+                axes.plot(found.value, line, "o", color=colour, markersize=6)
+        line += 1
+    return _svg(figure)
 
 
-def specification_curve(found: Probes) -> Picture:
+def specification_curve(found: Probes) -> bytes:
     """Each variant's estimates, sorted, above the choices that it made (Simonsohn et al. 2020)."""
 
     def height(one: Specification) -> float:
@@ -142,7 +171,8 @@ def specification_curve(found: Probes) -> Picture:
         for v in sorted({one.choices[key] for one in ordered}, key=_numbers_first)
     ]
     ratios = [7] * len(CURVES) + [len(rows)]
-    figure = Figure(figsize=(6, 0.165 * sum(ratios) + 0.5), layout="constrained")
+    figure = _figure(6, 0.165 * sum(ratios) + 0.5)
+    figure.subplots_adjust(left=0.36, right=0.99, bottom=0.01, top=0.99, hspace=0.08)
     *panels, choices = figure.subplots(len(ratios), sharex=True, height_ratios=ratios)
     for place, one in enumerate(ordered):
         colour = _colour(one)
@@ -161,7 +191,7 @@ def specification_curve(found: Probes) -> Picture:
             choices.axhline(row - 0.5, color=GREY, linewidth=0.4)
     choices.set_yticks(range(len(rows)), [wording.printable(" ".join(row)) for row in rows], size=9)
     choices.set(ylim=(len(rows) - 0.5, -0.5), xticks=[])
-    return Picture(probes.caption(), _svg(choices))
+    return _svg(figure)
 
 
 def _numbers_first(value: str) -> tuple[float, str]:
@@ -176,31 +206,20 @@ def _colour(one: Specification) -> str:
     return RED if one.turned else INK
 
 
-def scatters(results: Sequence[Result]) -> list[Picture]:
-    """The data behind the first few headline claims, or the user's own."""
-    pictures: list[Picture] = []
-    for result in results:
-        found, points, statistic = result.estimate, result.points, result.claim.statistic
-        if found is None or points is None:
-            continue
-        names = [wording.printable(name) for name in (statistic.x, statistic.y)]
-        if statistic.controls:
-            names = [f"residual rank of {name}" for name in names]
-        drawn = f", of which {MOST_POINTS} are drawn" if found.n > MOST_POINTS else ""
-        caption = f"{result.id}: rho {found.value:.3f} over {found.n} features{drawn}."
-        pictures.append(Picture(caption, _scatter(points.x, points.y, names)))
-        if len(pictures) == MOST_SCATTERS:
-            break
-    return pictures
-
-
-def _scatter(x: Floats, y: Floats, names: Sequence[str]) -> bytes:
-    axes = Figure(figsize=(3.6, 3)).add_axes((0.2, 0.17, 0.76, 0.8))
-    drawn = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
-    axes.plot(x[drawn], y[drawn], "o", color=BLUE, alpha=0.45, markersize=3.5, markeredgewidth=0)
-    axes.set(xlabel=names[0], ylabel=names[1])
-    if names[0] == "frequency" and x.min() > 0 and x.max() > 20 * x.min():
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.minorticks_off()
-    return _svg(axes)
+def scatters(panels: Sequence[Panel]) -> bytes:
+    """The panels side by side, on one vertical scale."""
+    figure = _figure(1 + 2.2 * len(panels), 2.8)
+    left = 0.65 / figure.get_figwidth()
+    figure.subplots_adjust(left=left, right=0.98, bottom=0.17, top=0.9, wspace=0.25)
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, panel in zip(row, panels, strict=True):
+        x, y = panel.points.x, panel.points.y
+        drawn = np.random.default_rng(0).permutation(len(x))[:MOST_POINTS]
+        axes.plot(x[drawn], y[drawn], "o", color=BLUE, alpha=0.45, ms=3.5, markeredgewidth=0)
+        axes.set(xlabel=wording.printable(panel.x), ylabel=wording.printable(panel.y))
+        axes.set_title(f"rho {panel.estimate.value:z.2f}, n {len(x):,}", size=10)
+        if panel.x == "frequency" and x.min() > 0 and x.max() > 20 * x.min():
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
+    return _svg(figure)

@@ -6,23 +6,26 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from replication import __version__
 from replication.judge.assessment import Assessment
-from replication.judge.evidence import Evidence
+from replication.judge.evidence import OUTSIDE_TABLE, Evidence
 from replication.judge.probes import Specification
+from replication.judge.published import PublishedRecord, RandomDirections
 from replication.judge.verdicts import Result
-from replication.report import probes, provenance, reasons, wording
+from replication.report import probes, provenance, reasons, view, wording
+from replication.report.blocks import Report
+from replication.statistics.estimate import Estimate
 
 
 def figures_of(result: Result) -> dict[str, Any]:
     """A claim's verdict, outcome and numbers. What does not exist is None."""
     figures: dict[str, Any] = {"verdict": result.verdict, "outcome": result.outcome}
     if found := result.estimate:
-        numbers = {"estimate": found.value, "low": found.low, "high": found.high}
-        return figures | numbers | {"p": found.p, "n": found.n}
+        return figures | _interval(found) | {"p": found.p, "n": found.n}
     return figures | dict.fromkeys(["estimate", "low", "high", "p", "n"])
 
 
-def _claim(result: Result, evidence: Evidence) -> dict[str, Any]:
+def _claim(result: Result, evidence: Evidence, sha256: str) -> dict[str, Any]:
     claim = result.claim
     return {
         "id": result.id,
@@ -38,6 +41,8 @@ def _claim(result: Result, evidence: Evidence) -> dict[str, Any]:
         "statement": claim.statement,
         "source": claim.source,
         "reported": claim.reported.value if claim.reported else None,
+        "papers_estimate": result.papers_estimate,
+        "sha256": sha256,
         "size_compared": result.size is not None,
         "tests": [
             asdict(test) | {"passed": test.passed, "clause": reasons.clause(test, result)}
@@ -46,8 +51,13 @@ def _claim(result: Result, evidence: Evidence) -> dict[str, Any]:
     }
 
 
-def _claims(assessment: Assessment) -> list[dict[str, Any]]:
-    return [_claim(result, assessment.evidence) for result in assessment.results]
+def claims_of(assessment: Assessment) -> list[dict[str, Any]]:
+    hashes = {file.id: file.sha256 for file in assessment.claims}
+    return [_claim(one, assessment.evidence, hashes[one.id]) for one in assessment.results]
+
+
+def _interval(found: Estimate) -> dict[str, float]:
+    return {"estimate": found.value, "low": found.low, "high": found.high}
 
 
 def _variant(one: Specification) -> dict[str, Any]:
@@ -56,10 +66,16 @@ def _variant(one: Specification) -> dict[str, Any]:
         "choices": one.choices,
         "turned": one.turned,
         "claims": {result.id: figures_of(result) for result in one.results},
-        "curves": {
-            name: {"estimate": found.value, "low": found.low, "high": found.high}
-            for name, found in one.estimates.items()
-        },
+        "curves": {name: _interval(found) for name, found in one.estimates.items()},
+    }
+
+
+def _random(one: RandomDirections) -> dict[str, Any]:
+    return {
+        "name": one.name,
+        "has_null_direction": one.has_null_direction,
+        "with_collateral": _interval(one.with_collateral),
+        "with_effect": _interval(one.with_effect),
     }
 
 
@@ -76,10 +92,10 @@ def _run(assessment: Assessment) -> dict[str, Any]:
         "passed": assessment.passed,
         "health": manifest.findings.model_dump() if manifest and manifest.findings else None,
         "provenance": dict(provenance.provenance_rows(evidence)),
-        "command": provenance.command(evidence),
+        "command": provenance.command(assessment),
         "variants": [_variant(one) for one in found.specifications] if found else [],
         "luck": found.luck if found else {},
-        "samples": [_run(sample) | {"claims": _claims(sample)} for sample in assessment.samples],
+        "samples": [_run(sample) | {"claims": claims_of(sample)} for sample in assessment.samples],
     }
 
 
@@ -92,11 +108,20 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def render(assessments: Sequence[Assessment]) -> str:
-    report = {
-        "evidence": ", ".join(dict.fromkeys(one.evidence.kind for one in assessments)),
-        "passed": all(one.passed for one in assessments),
-        "claims": [claim for one in assessments for claim in _claims(one)],
-        "runs": [_run(one) for one in assessments],
+def render(assessments: Sequence[Assessment], report: Report) -> str:
+    named = view.named_apart(assessments)
+    fields = {
+        "evidence": ", ".join(dict.fromkeys(one.evidence.kind for one in named)) or OUTSIDE_TABLE,
+        "passed": report.passed,
+        "summary": report.summary,
+        "version": __version__,
+        "claims": [claim for one in named for claim in claims_of(one)],
+        "runs": [_run(one) for one in named],
     }
-    return json.dumps(_finite(report), indent=2) + "\n"
+    if isinstance(record := assessments, PublishedRecord):
+        fields["published"] = {
+            "variants": list(map(_variant, record.probes.specifications if record.probes else [])),
+            "random_directions": list(map(_random, record.random)),
+            "missing": record.missing,
+        }
+    return json.dumps(_finite(fields), indent=2) + "\n"

@@ -1,7 +1,9 @@
-"""An assessment that shows as its table, in Jupyter and at the prompt."""
+"""An assessment that shows as its report, in Jupyter and at the prompt."""
+
+import pandas as pd
 
 from replication.judge.assessment import Assessment
-from replication.report import terminal
+from replication.report import machine, terminal, view
 
 
 class DisplayedAssessment(Assessment):
@@ -9,12 +11,20 @@ class DisplayedAssessment(Assessment):
 
     @classmethod
     def of(cls, assessment: Assessment) -> "DisplayedAssessment":
-        return cls(**vars(assessment))
+        samples = [cls.of(sample) for sample in assessment.samples]
+        return cls(**vars(assessment) | {"samples": samples})
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each claim, with the fields that `report.json` has for it, but its tests."""
+        frame = pd.DataFrame(machine.claims_of(self)).drop(columns="tests")
+        numbers = ["estimate", "low", "high", "p", "reported", "papers_estimate"]
+        counts = ["n", "features_needed"]
+        return frame.astype(dict.fromkeys(numbers, "float64") | dict.fromkeys(counts, "Int64"))
 
     def __repr__(self) -> str:
-        return "\n".join(terminal.summary(self)).rstrip()
+        return "\n".join(terminal.summary(self))
 
     def _repr_html_(self) -> str:
         from replication.report import pages
 
-        return pages.render("notebook.html", [self])
+        return pages.html("notebook.html", view.report_on([self]), {})

@@ -19,8 +19,9 @@ from replication.judge.verdicts import (
     Undefined,
     UnlikeGroups,
 )
-from replication.report import provenance, wording
+from replication.report import wording
 
+FIRST_WITH_VISIBLE_COUNT = 3  # A manifest's `measurement`.
 _AGAINST_LIMIT = {
     ("above", "supported"): "lies above",
     ("above", "refuted"): "lies wholly below the floor of",
@@ -46,6 +47,8 @@ def explain(result: Result, evidence: Evidence) -> Explanation:
     match result.obstacle:
         case OtherStudies(studies):
             return Explanation(f"Tested only in the setting of {', '.join(studies)}.")
+        case MissingColumns() if result.claim.group == "control":
+            return _without_visible_count(evidence)
         case MissingColumns():
             if evidence.manifest is None:
                 return Explanation("Some columns are missing.")
@@ -97,9 +100,8 @@ def not_run(assessment: Assessment) -> list[tuple[str, Explanation]]:
     """A line for each reason. The user's claims are named, and built-in ones only counted."""
     results = [result for result in assessment.results if result.outcome is None]
     lines = grouped([one for one in results if one.claim.group == "yours"], assessment.evidence)
-    built_in = Counter(
-        explain(one, assessment.evidence) for one in results if one.claim.group != "yours"
-    )
+    others = [one for one in results if one.claim.group not in ("yours", "control")]
+    built_in = Counter(explain(one, assessment.evidence) for one in others)
     for explanation, count in built_in.items():
         lines.append((f"{count} further claim{'s' if count > 1 else ''}", explanation))
     return lines
@@ -150,6 +152,18 @@ def _findings(result: Result) -> list[str]:
     ]
 
 
+def _without_visible_count(evidence: Evidence) -> Explanation:
+    manifests = [one.manifest for one in evidence.samples or [evidence]]
+    if evidence.publication:
+        command = f"{wording.RUN_PUBLISHED} --features all"
+        return Explanation("No public table has visible collateral. This would decide it:", command)
+    if None in manifests:
+        return Explanation("The table has no column collateral_visible.")
+    if any(one and one.measurement < FIRST_WITH_VISIBLE_COUNT for one in manifests):
+        return Explanation("An earlier release made this run, and did not measure that.")
+    return Explanation("This model has no null direction: it can see the stream's mean.")
+
+
 def _more_features(evidence: Evidence, needed: int) -> Explanation:
     """Where more features can come from."""
     run = evidence.samples[0] if evidence.samples else evidence
@@ -167,7 +181,8 @@ def _more_features(evidence: Evidence, needed: int) -> Explanation:
 
 def _rerun(run: Evidence, key: str, flags: Sequence[str]) -> str:
     """The run's own command with `key` set to all, and without `--out`, whose folder is taken."""
-    words = shlex.split(provenance.command(run))
+    assert run.manifest is not None
+    words = shlex.split(run.manifest.command)
     if words[0] == "python":
         # The code ends in `replication.run(**{...})`.
         words[-1] = f"{words[-1].removesuffix(')')} | dict({key}='all', out=None))"

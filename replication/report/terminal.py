@@ -1,34 +1,37 @@
-"""The report as plain lines, for the command line and for pytest."""
+"""A report as plain lines of 80 columns, for the command line and for pytest."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence
-from replication.judge.probes import Probes
 from replication.judge.verdicts import Result
-from replication.report import probes, reasons, wording
-from replication.report.side_by_side import side_by_side
+from replication.report import reasons, view, wording
+from replication.report.blocks import Block, Cell, Grid, Report, Section, Text
 from replication.report.wording import printable
 
-WIDTH = 100
+WIDTH = 80
+INITIALS = "S supported, R refuted, I inconclusive, - not run"
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = (), gap: int = 2) -> list[str]:
     """Rows as lines of columns; those numbered in `right` are set flush right."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(
+        (" " * gap)
+        .join(
             cell.rjust(width) if number in right else cell.ljust(width)
             for number, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
+        )
+        .rstrip()
         for row in rows
     ]
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:
+    """Lines that fit, but for a path or another word too long for one, which stays whole."""
     return textwrap.wrap(
         printable(text),
         WIDTH,
@@ -38,113 +41,93 @@ def wrapped(text: str, indent: str = "") -> list[str]:
     )
 
 
-def claim_table(assessment: Assessment) -> Iterator[str]:
-    """A row for each claim that was run. A pool's samples stand under it."""
-    rows: list[Sequence[str]] = [wording.COLUMNS]
-    titles = {}
-    for title, members in wording.groups(assessment.results):
-        titles[len(rows)] = f"{title}: {wording.tally(members)}"
-        for result in members:
-            rows += [wording.cells(result), *wording.sample_cells(assessment, result)]
-    for number, line in enumerate(aligned(rows, right=range(1, 6))):
-        if number in titles:
-            yield titles[number]
-        yield f"  {line}"
+def command_lines(command: str) -> list[str]:
+    """A command, continued with backslashes so that it can be copied."""
+    lines = ["   "]
+    for word in map(shlex.quote, shlex.split(printable(command))):
+        if lines[-1].strip() and len(f"{lines[-1]} {word} \\") > WIDTH:
+            lines[-1:] = [f"{lines[-1]} \\", "     "]
+        lines[-1] += f" {word}"
+    return lines
 
 
-def summary(assessment: Assessment) -> Iterator[str]:
-    """The question, the kind of evidence and the table."""
-    evidence = assessment.evidence
-    yield from wrapped(f"{evidence.name}: {wording.question(evidence)}")
-    yield from wrapped(f"Evidence: {evidence.kind}.")
-    yield from wrapped(wording.evidence_note(evidence))
-    yield from wrapped(wording.planted_note(assessment.results) or "")
-    for warning in wording.warnings(assessment):
-        yield from wrapped(f"Note: {warning}")
-    yield ""
-    yield from claim_table(assessment)
-    for ids, explanation in reasons.not_run(assessment):
-        yield printable(f"Not run: {ids}. {explanation.text} {explanation.command}").rstrip()
-    yield ""
+def render(report: Report) -> list[str]:
+    return [*wrapped(f"{report.verdict}: {report.summary}"), "", *_blocks(report.blocks)]
 
 
-def explanations(results: Sequence[Result], evidence: Evidence) -> Iterator[str]:
-    for ids, explanation in reasons.grouped(results, evidence):
-        yield from wrapped(f"{ids}: {explanation.text}", indent="  ")
-        if explanation.command:
-            yield f"    {printable(explanation.command)}"  # Unbroken, so that it can be copied.
-    if results:
-        yield ""
-
-
-def variant_table(found: Probes) -> Iterator[str]:
-    variant, *claims = probes.header(found)
-    yield from wrapped(f"{probes.TITLE} {probes.lead(found)}")
-    yield from (f"  {number}: {id_}" for number, id_ in enumerate(claims, start=1))
-    rows = [[variant, *(str(number + 1) for number in range(len(claims)))]]
-    for one in found.specifications:
-        marks = ["*" if result.id in one.turned else " " for result in one.results]
-        cells = zip(one.results, marks, strict=True)
-        outcomes = [_in_short(result) + mark for result, mark in cells]
-        rows.append([probes.label(one), *outcomes, probes.estimates(one)[-1]])
-    yield from (f"  {line}" for line in aligned(rows, right=range(1, len(rows[0]))))
-    yield "S supported, R refuted, I inconclusive, * turned."
-    for note in probes.notes(found):
-        yield from wrapped(note)
-    yield ""
-
-
-def details(assessment: Assessment) -> Iterator[str]:
-    failed = [result for result in assessment.results if result.verdict == "fail"]
-    yield from explanations(failed, assessment.evidence)
-    if assessment.probes:
-        yield from variant_table(assessment.probes)
-    if health := wording.health_rows(assessment.evidence):
-        yield from aligned(health)
-        yield ""
-
-
-def overview(assessments: Sequence[Assessment]) -> Iterator[str]:
-    """Each estimate with the initial of its outcome, in a column for each assessment."""
-    table = side_by_side([replace(one, samples=[]) for one in assessments])
-    if table is None:
-        return
-    rows = [["claim", "source", *(column.name for column in table.columns)]]
-    for row in table.shared + table.others:
-        rows.append([row.id, row.source, *map(_in_short, row.results)])
-    yield f"{table.title} (S supported, R refuted, I inconclusive, - not run)"
-    yield from (f"  {line}" for line in aligned(rows, right=range(1, len(rows[0]))))
-    yield f"Of the {len(table.shared)} claims that were run on all of them:"
-    yield from (f"  {line}" for line in aligned([(one.name, one.tally) for one in table.columns]))
-    yield ""
-
-
-def _in_short(result: Result | None) -> str:
-    if result is None or result.outcome is None:
-        return "-"
-    return f"{wording.cells(result).estimate} {result.outcome[0].upper()}"
-
-
-def closing(assessments: Sequence[Assessment]) -> Iterator[str]:
-    for lead, command in wording.next_steps(assessments):
-        yield f"{lead} {command}"
-
-
-def render(assessments: Sequence[Assessment], note: str) -> str:
-    """The whole report. `note` says where it was saved, or how to save it."""
-    lines = [line for one in assessments for line in (*summary(one), *details(one))]
-    lines += [*overview(assessments), *wrapped(wording.LEGEND), printable(note)]
-    return "\n".join([*lines, *closing(assessments)])
+def summary(assessment: Assessment) -> list[str]:
+    return render(view.report_on([assessment]))
 
 
 def failure(result: Result, evidence: Evidence) -> str:
     """What a failed pytest case shows."""
     cells = wording.cells(result)
-    rows = [
+    facts = [
         ("statement", result.claim.statement),
         ("estimate", f"{cells.estimate} (n = {cells.n}; p: {cells.p}; source: {cells.source})"),
         ("95% interval", cells.interval),
         ("tests", ", ".join(wording.tests_made(result))),
-        ("why", str(reasons.explain(result, evidence))),
     ]
-    return "\n".join([printable(f"{result.id} is {result.outcome}"), *aligned(rows)])
+    why = reasons.explain(result, evidence)
+    lines = [*_grid(Grid.of_facts(facts)), *_text(Text(why.text, "why:", why.command))]
+    return "\n".join([printable(f"{result.id} is {result.outcome}"), *lines])
+
+
+def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
+    """Each section is set apart by an empty line."""
+    printed = [one for one in blocks if not isinstance(one, Section) or one.is_printed]
+    follows_section = False
+    for number, block in enumerate(printed):
+        if number and (follows_section or isinstance(block, Section)):
+            yield ""
+        follows_section = isinstance(block, Section)
+        match block:
+            case Section():
+                yield from wrapped(block.title)
+                yield "-" * min(WIDTH, len(block.title))
+                yield from _blocks(block.blocks)
+            case Grid():
+                yield from _grid(block)
+            case Text():
+                yield from _text(block)
+
+
+def _text(block: Text) -> Iterator[str]:
+    yield from wrapped(f"{block.lead} {block.text}".strip(), indent="  " if block.lead else "")
+    if block.command:
+        yield from command_lines(block.command)
+
+
+def _grid(grid: Grid) -> Iterator[str]:
+    if grid.kind == "facts":
+        for label, fact in grid.rows:
+            yield from wrapped(f"{label.text}: {fact.text}", indent="  ")
+        return
+    rows = [list(grid.header), *([_cell(cell) for cell in row] for row in grid.rows)]
+    if grid.kind == "matrix" and max(map(len, aligned(rows))) > WIDTH:
+        for number, name in enumerate(grid.header[1:], start=1):
+            yield from wrapped(f"{number}: {name}", indent="   ")
+            rows[0][number] = str(number)
+    yield from _table(rows)
+    if grid.kind == "matrix":
+        is_marked = any(cell.is_marked for row in grid.rows for cell in row)
+        yield f"{INITIALS}{', * turned' if is_marked else ''}."
+
+
+def _cell(cell: Cell) -> str:
+    if cell.text and cell.outcome:
+        return f"{cell.text} {cell.outcome[0].upper()}{'*' if cell.is_marked else ' '}"
+    return cell.text or cell.outcome
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A first cell that does not fit beside the others gets a line of its own."""
+    gap = 2 if max(map(len, aligned(rows))) <= WIDTH else 1
+    rests = aligned([row[1:] for row in rows], range(len(rows[0])), gap)
+    firsts = [printable(row[0]) for row in rows]
+    room = max(0, min(max(map(len, firsts)), WIDTH - gap - max(map(len, rests))))
+    for first, rest in zip(firsts, rests, strict=True):
+        if len(first) > room:
+            yield from wrapped(first)
+        line = f"{first if len(first) <= room else '':{room}}{' ' * gap}{rest}"
+        yield from textwrap.wrap(line, WIDTH, subsequent_indent="    ")

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple, get_args
 
 from replication.folder.manifest import POOR_VARIANCE_EXPLAINED, BackendChoice, Manifest
@@ -13,32 +12,38 @@ from replication.judge.evidence import OUTSIDE_TABLE, Evidence
 from replication.judge.verdicts import Result
 from replication.statistics.estimate import Estimate
 
-COLUMNS = ("claim", "source", "estimate", "95% interval", "p", "n", "direction", "size", "outcome")
 LEGEND = (
-    "Only a supported claim passes. Direction: whether the interval clears the claim's limits. "
-    "Size: whether the estimate matches the source's value, which is in brackets where it was not "
-    "tested."
+    "Crowding is how closely a feature's decoder row lines up with its nearest neighbours, and "
+    "collateral is how many downstream features move when it is steered. Rho is Spearman's rank "
+    "correlation across features. Only a supported claim passes. A source's value is in brackets "
+    "where it is shown and not tested. The intervals cover the choice of features. They leave out "
+    "the choice of text, of dictionary, and of contexts among those that tie."
 )
-LEGEND_ACROSS = (
-    "Only a supported claim passes. Its direction is tested in the same way in every column, and "
-    "its size only in the setting that the source's value is about. The tallies count the claims "
-    "that were run in every column."
+TESTS_LEGEND = (
+    "Direction: whether the interval clears the claim's limits. Size: whether the estimate matches "
+    "the source's value, which is tested only in the setting that it is about."
 )
-TERMS = (
-    "Crowding is how closely a feature's decoder row lines up with its nearest neighbours. "
-    "Collateral is how many downstream features move when it is steered. "
-    "Rho is Spearman's rank correlation across features."
+CONTROL_MEANING = (
+    "LayerNorm hides a steering vector's mean from the model, but the paper counts what that mean "
+    "moves. A failure here means that without it, crowding is not shown to predict collateral."
 )
+AS_THE_PAPER = (
+    "As the paper: the same statistic with each fold's intercept left in, which favours the larger "
+    "set of predictors even on noise. It is shown and not judged."
+)
+PUSH = "The push is the median steering vector's norm, as a share of the residual stream's."
 CHECK_PUBLISHED, RUN_PUBLISHED = "replication check --published", "replication run gpt2-small"
 GROUP_TITLES = {
     "headline": "Headline claims",
+    "control": "Our control for the null direction",
     "yours": "Your claims",
     "notebook": "Further claims of the notebook",
     "paper": "Further claims of the paper",
     "follow-up": "The follow-up's claim",
-    "damage": "Our own claims on damage, not the sources'",
-    "probes": "Our own claims, not the sources' (these never decide the exit status)",
+    "damage": "Our own claims on damage",
+    "probes": "Our own explanations, which never decide the verdict",
 }
+MOST_NAMED = 3
 DIRECTIONS = {"supported": "holds", "refuted": "fails", "inconclusive": "unclear", None: "-"}
 SIZES = {"supported": "matches", "refuted": "differs", None: "-"}
 _NO_VERDICT_ON_PAPER = "Its answer neither confirms nor refutes the paper."
@@ -54,7 +59,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\
 
 
 class Cells(NamedTuple):
-    """A row of the claim table, under COLUMNS."""
+    """A result's figures and outcomes, as text."""
 
     claim: str
     source: str
@@ -72,6 +77,77 @@ def printable(text: object) -> str:
     return _UNPRINTABLE.sub("\ufffd", re.sub(r"[ \t\r\n]*[\t\r\n][ \t\r\n]*", " ", str(text)))
 
 
+def number(value: float | None, decimals: int = 3) -> str:
+    return "-" if value is None else f"{value:z.{decimals}f}"
+
+
+def interval(found: Estimate) -> str:
+    return f"[{number(found.low)}, {number(found.high)}]"
+
+
+def percentage(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
+def passed(assessments: Sequence[Assessment]) -> bool:
+    """Whether some claim counts, and all that count are supported."""
+    is_judged = any(result.counts for one in assessments for result in one.results)
+    return is_judged and all(one.passed for one in assessments)
+
+
+def verdict(assessment: Assessment) -> str:
+    return "PASS" if assessment.passed else "FAIL"
+
+
+def summary(assessments: Sequence[Assessment], subject: str) -> str:
+    """The sentence that says why a report passes or fails, and on what evidence.
+
+    A claim that was judged on several pieces of evidence takes its worst outcome.
+    """
+    kinds = dict.fromkeys(one.evidence.kind for one in assessments)
+    opening = f"On {subject} (evidence: {', '.join(kinds) or OUTSIDE_TABLE})"
+    counted = [result for one in assessments for result in one.results if result.counts]
+    total = len({result.id for result in counted})
+    failed = [result for result in counted if result.verdict == "fail"]
+    failures: dict[str, Outcome | None] = {}
+    for result in failed:
+        if failures.get(result.id) != "refuted":
+            failures[result.id] = result.outcome
+    if not total:
+        return f"{opening}, no claim could be judged."
+    supported = total - len(failures)
+    score = f"{supported} of {total} claim{'s' if total > 1 else ''} {_is(supported)} supported"
+    if not failures:
+        return f"{opening}, {score}."
+    if len(failures) <= MOST_NAMED:
+        clauses = [f"{id_} is {outcome}" for id_, outcome in failures.items()]
+    else:
+        clauses = [f"{n} {_is(n)} {outcome}" for outcome, n in Counter(failures.values()).items()]
+    planted = ", as planted" if all(map(is_caught, failed)) else ""
+    return f"{opening}, {score}, but {' and '.join(clauses)}{planted}."
+
+
+def _is(count: int) -> str:
+    return "is" if count == 1 else "are"
+
+
+def frequency_note(results: Sequence[Result]) -> str | None:
+    """The paper's abstract says only that frequency is the weaker predictor, which may hold."""
+    by_id = {result.id: result for result in results}
+    frequency, beaten = (
+        by_id.get("frequency-does-not-predict"),
+        by_id.get("crowding-beats-frequency"),
+    )
+    if not (frequency and frequency.estimate and beaten and beaten.verdict == "pass"):
+        return None
+    if frequency.verdict == "pass" or frequency.estimate.low <= 0:
+        return None
+    return (
+        'Frequency is weaker than crowding, as the paper says, but not zero, so "about 0" does '
+        "not pass."
+    )
+
+
 def question(evidence: Evidence) -> str:
     if evidence.manifest:
         return str(evidence.manifest.study["question"])
@@ -87,7 +163,7 @@ def evidence_note(evidence: Evidence) -> str:
     sentences = [_EVIDENCE[evidence.kind]]
     if evidence.publication:
         sentences = [f"Measured by {evidence.publication.repository}, not by us."]
-        if evidence.publication.follows_study:
+        if evidence.publication.setting.follows_study:
             sentences.append(f"Its protocol is that of {evidence.study}, not quite the paper's.")
         else:
             sentences.append("Its protocol is not the paper's, so Table 2's sizes are not tested.")
@@ -97,6 +173,13 @@ def evidence_note(evidence: Evidence) -> str:
         sizes = ", ".join(f"{sample.name} ({len(sample.table)})" for sample in evidence.samples)
         sentences.append(
             f"It pools {sizes} into {len(evidence.table)} distinct features; only the pool decides."
+        )
+    else:
+        sentences.append(f"It has {len(evidence.table):,} features.")
+    if supplied := evidence.supplied:
+        sentences.append(
+            f"These columns were supplied in {supplied.path.name}, not measured by us: "
+            f"{', '.join(supplied.columns)}."
         )
     if manifest := (evidence.samples or [evidence])[0].manifest:
         sentences.append(strength(manifest))
@@ -116,7 +199,7 @@ def strength(manifest: Manifest) -> str:
         alpha = f"{found.alpha:g}" if found.alpha else study["alpha"]
         share = "a share of the stream that this run did not record"
         if found.alpha_share:
-            share = f"{float(f'{100 * found.alpha_share:.2g}'):g}% of the stream's norm"
+            share = f"{percentage(found.alpha_share)} of the stream's norm"
         sentences.append(
             f"Collateral is measured at alpha {alpha}, which adds {share} at one token."
         )
@@ -164,6 +247,9 @@ def warnings(assessment: Assessment) -> list[str]:
                 for role, health in manifest.findings.saes.items()
                 if health.is_poor
             ]
+    read = {name for result in assessment.results for name in result.claim.statistic.columns}
+    if evidence.supplied and read.isdisjoint(evidence.supplied.columns):
+        found.append("No claim reads a supplied column. Write one that does, and give --claims.")
     if evidence.study is None and any(sample.study for sample in evidence.samples):
         found.append("The samples are not all of one study, so the pool is checked as none.")
     found += [
@@ -174,30 +260,17 @@ def warnings(assessment: Assessment) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def next_steps(assessments: Sequence[Assessment]) -> list[tuple[str, str]]:
-    """Leads and commands for a reader who has not yet seen the published SAEs measured."""
-    if any(one.evidence.kind == "published setting" for one in assessments):
-        return []
-    steps = [("To measure the published SAEs yourself:", RUN_PUBLISHED)]
-    if not any(one.evidence.publication for one in assessments):
-        steps.insert(0, ("For others' measurements of the published SAEs:", CHECK_PUBLISHED))
-    return steps
-
-
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(result.outcome for result in results)
     parts = [f"{counts[outcome]} {outcome}" for outcome in get_args(Outcome) if counts[outcome]]
-    text = ", ".join(parts) or "none"
-    if any(map(is_caught, results)) and all(result.is_as_planted for result in results):
+    text = outcome(results[0]) if len(results) == 1 else ", ".join(parts)
+    if (
+        len(results) > 1
+        and any(map(is_caught, results))
+        and all(result.is_as_planted for result in results)
+    ):
         return f"{text}, as planted"
     return text
-
-
-def groups(results: Sequence[Result]) -> list[tuple[str, list[Result]]]:
-    """The claims that were run, under the title of each group."""
-    run = [result for result in results if result.outcome]
-    by_group = groupby(run, key=lambda result: result.claim.group)
-    return [(GROUP_TITLES[group], list(members)) for group, members in by_group]
 
 
 def is_caught(result: Result) -> bool:
@@ -226,20 +299,9 @@ def cells(result: Result) -> Cells:
     if reported := result.claim.reported:
         source = f"{reported.value:.3f}" if result.size else f"({reported.value:.3f})"
     if found := result.estimate:
-        interval = f"[{found.low:z.3f}, {found.high:z.3f}]"
-        numbers = [f"{found.value:z.3f}", interval, p_value(found), str(found.n)]
+        numbers = [number(found.value), interval(found), p_value(found), str(found.n)]
     tests = DIRECTIONS[result.direction], SIZES[result.size]
     return Cells._make([result.id, source, *numbers, *tests, outcome(result)])
-
-
-def sample_cells(pool: Assessment, result: Result) -> list[Cells]:
-    """The rows that stand under a pool's: the same claim on each sample alone."""
-    return [
-        cells(alone)._replace(claim=f"- {sample.evidence.name}", source="")
-        for sample in pool.samples
-        for alone in sample.results
-        if alone.id == result.id
-    ]
 
 
 def tests_made(result: Result) -> list[str]:

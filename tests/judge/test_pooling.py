@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -41,17 +42,14 @@ def test_only_the_pool_decides_and_each_sample_stands_beside_it(cli, claims):
     assert cli("check", "a.csv", "b.csv", "--claims", claims).status == 1
     pooled = cli("check", "a.csv", "b.csv", "--pool", "--claims", claims, "--out", "out")
     assert pooled.status == 0
-    rows = [line.split() for line in pooled.out.splitlines() if line.startswith("  - ")]
-    assert [(row[1], row[-1]) for row in rows] == [
-        ("a.csv", "inconclusive"),
-        ("b.csv", "supported"),
-    ]
     report = json.loads(Path("out/report.json").read_text())
     assert [claim["n"] for claim in report["claims"]] == [400]
     assert [one["claims"][0]["n"] for one in report["runs"][0]["samples"]] == [90, 320]
-    assert report["runs"][0]["command"] == "replication check a.csv b.csv --pool"
-    for page in ("report.md", "report.html"):
-        assert Path("out", page).read_text().count("sample of the pool") == 2
+    assert report["runs"][0]["command"] == f"replication check a.csv b.csv --pool --claims {claims}"
+    row = r"\| mine \| \S+ inconclusive \| \S+ supported \|"
+    assert re.search(
+        rf"\| claim \| a.csv \| b.csv \|\n.*\n{row}", Path("out/report.md").read_text()
+    )
 
 
 def changed(column, rows, by):
@@ -121,7 +119,7 @@ def test_a_pool_is_checked_as_the_study_of_all_its_samples(cli):
     command = ("check", "a.csv", "b.csv", "--pool", "--study", "gpt2-small")
     assert "the range that matches the reported 0.466" in " ".join(cli(*command).out.split())
     assert "different studies" in cli(*command, "--study", "gpt2-small-notebook").refusal()
-    assert "the pool is checked as none" in cli(*command, "--study", "none").out
+    assert "the pool is checked as none" in " ".join(cli(*command, "--study", "none").out.split())
 
 
 def test_several_tables_need_pool_and_a_pool_needs_several():

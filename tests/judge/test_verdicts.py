@@ -130,7 +130,7 @@ def test_noise_from_too_few_features_decides_nothing(n, too_few):
 def test_a_run_on_a_few_features_is_inconclusive_and_its_advice_works(ids, cli):
     out = cli("run", "synthetic-causal", "--feature-ids", ids, "--out", "a few").out
     assert "Headline claims: 5 inconclusive" in out
-    assert "fail" not in out.lower()
+    assert "refuted" not in out
     assert cli("check", "a few").status == 1
     command = "replication run synthetic-causal --features all"
     assert f"    {command}\n" in out
@@ -139,8 +139,8 @@ def test_a_run_on_a_few_features_is_inconclusive_and_its_advice_works(ids, cli):
 @pytest.mark.slow
 def test_the_advice_to_measure_more_works_as_typed(cli):
     out = cli("run", "synthetic-causal", "--features", 100, "--measure", "logit", "--out", "a").out
-    (line,) = (line for line in out.splitlines() if line.startswith("Not run"))
-    again = cli(*shlex.split(line.partition(": replication ")[2]))
+    command = out.partition("missing columns:\n")[2].splitlines()[0]
+    again = cli(*shlex.split(command)[1:])
     assert again.status == 0
     assert "Not run" not in again.out
 

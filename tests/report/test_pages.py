@@ -1,6 +1,10 @@
 import base64
+import errno
+import hashlib
+import itertools
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,13 +12,15 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
 import replication
+from replication.report import terminal
 from replication.statistics.correlation import Correlation
-from tests.tables import HEADLINE, feature_table, write_claim, write_table
+from tests.tables import CONTROL, HEADLINE, feature_table, write_claim, write_table
 
 MARKUP = "<script>alert(1)</script> **b** _i_ [a](http://x.example) `c` | $x$ [red]r[/red] &amp;"
 
@@ -42,7 +48,9 @@ def test_run_and_check_give_the_same_table_and_reports(cli):
     run = cli("run", "synthetic-null", "--features", 120, "--out", "run")
     check = cli("check", "run", "--out", "again")
     assert (run.status, check.status) == (0, 1)
-    assert check.out == run.out.replace("run/report.html", "again/report.html")
+    assert run.out.startswith(check.out.replace("again/report.html", "run/report.html"))
+    assert "--published" in run.out
+    assert "--published" not in check.out
     for name in ("report.md", "report.json", "report.html"):
         assert Path("again", name).read_bytes() == Path("run", name).read_bytes()
     assert "another run's reports" in cli("check", "run/features.csv", "--out", "run").refusal()
@@ -50,7 +58,7 @@ def test_run_and_check_give_the_same_table_and_reports(cli):
 
 def test_every_report_says_that_a_table_was_supplied(cli, tmp_path):
     outcome = cli("check", write_table(tmp_path), "--study", "gpt2-small", "--out", "out")
-    for text in (outcome.out, *(page.read_text() for page in Path("out").iterdir())):
+    for text in (outcome.out, *(page.read_text() for page in Path("out").glob("report.*"))):
         assert "outside table" in text
         assert "supplied, not measured by us" in text
 
@@ -68,13 +76,60 @@ def test_json_is_strict_and_what_did_not_run_has_no_numbers(cli, tmp_path):
     assert [claims["predictors-beat-frequency"][key] for key in keys] == ["not run", *[None] * 4]
 
 
-def test_the_page_is_self_contained_and_has_every_figure(run_of):
-    page = Page((run_of("synthetic-disguise").evidence.path / "report.html").read_text())
-    assert len(page.links) == 6
-    for link in page.links:
-        ElementTree.fromstring(base64.b64decode(link.removeprefix("data:image/svg+xml;base64,")))
+def texts_of(folder, printed):
+    """The words of the terminal's report, of the Markdown one and of the page's body."""
+    body = Path(folder, "report.html").read_text().partition("<body>")[2]
+    texts = [printed, markdown(Path(folder, "report.md")).text, Page(body).text]
+    return [" ".join(text.split()) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("table", "verdict", "ending"),
+    [
+        ({"n": 1000}, "PASS", "6 of 6 claims are supported."),
+        (
+            {"n": 1000, "collateral_visible": np.resize([1, 2], 1000)},
+            "FAIL",
+            f"6 of 7 claims are supported, but {CONTROL} is refuted.",
+        ),
+        ({"n": 50}, "FAIL", "0 of 6 claims are supported, but 6 are inconclusive."),
+    ],
+)
+def test_every_report_opens_with_its_verdict_and_why(table, verdict, ending, cli, tmp_path):
+    outcome = cli("check", write_table(tmp_path, **table), "--out", "out")
+    sentence = f"On table.csv (evidence: outside table), {ending}"
+    for text in texts_of("out", outcome.out):
+        assert re.match(f"{verdict}:? {re.escape(sentence)}", text)
+    report = json.loads(Path("out/report.json").read_text())
+    assert (report["passed"], report["summary"]) == (verdict == "PASS", sentence)
+    assert outcome.status == (verdict == "FAIL")
+    assert max(map(len, outcome.out.splitlines())) <= 80
+
+
+def test_the_control_stands_right_under_the_headline_claims(cli, run_of, tmp_path):
+    for source in (run_of("synthetic-invisible").evidence.path, write_table(tmp_path)):
+        for text in texts_of("out", cli("check", source, "--out", "out").out):
+            claims = text[text.index("Headline claims") :]
+            places = [claims.index(id_) for id_ in (*HEADLINE, CONTROL, "crowding-beats-frequency")]
+            assert places == sorted(places)
+            assert "A failure here means" in claims
+        assert Path("out/report-figures/null-direction-control.svg").exists() == source.is_dir()
+    assert "The table has no column collateral_visible." in text
+
+
+def test_the_page_is_self_contained_and_its_figures_are_files_too(run_of):
+    folder = run_of("synthetic-disguise").evidence.path
+    page = Page((folder / "report.html").read_text())
+    embedded = [base64.b64decode(link.partition("base64,")[2]) for link in page.links]
+    files = [folder / link for link in markdown(folder / "report.md").links]
+    assert embedded == [file.read_bytes() for file in files]
+    assert sorted(files) == sorted((folder / "report-figures").iterdir())
+    assert len(embedded) == 7
+    words = ["".join(ElementTree.fromstring(svg).itertext()) for svg in embedded]
+    assert all(id_ in words[0] for id_ in HEADLINE)
+    assert words[1].count("crowding") == words[1].count("collateral") == 2
     assert not {"script", "link"} & set(page.tags)
-    for words in ("✓\xa0supported", "variance explained", "replication run synthetic-disguise"):
+    for words in ("variance explained", "replication run synthetic-disguise"):
         assert words in page.text
 
 
@@ -92,31 +147,72 @@ def test_markup_stays_text_everywhere(cli, tmp_path):
         assert not {"script", "i", "a"} & set(page.tags)
 
 
-@pytest.mark.slow
 def test_several_runs_stand_side_by_side(cli, run_of, tmp_path):
-    folders = [run_of(f"synthetic-{world}").evidence.path for world in ("causal", "null")]
-    cli("check", *folders, write_table(tmp_path), "--study", "gpt2-small", "--out", "out")
-    row = next(
-        line for line in Path("out/report.md").read_text().splitlines() if HEADLINE[0] in line
-    )
-    assert row.split(" | ")[1] == "0.466"
-    assert re.findall(r"\*\*(\w+).*?direction (\w+), size (\w+)", row) == [
-        ("supported", "holds", "untested"),
-        ("refuted", "fails", "untested"),
-        ("refuted", "holds", "differs"),
-    ]
+    runs = [run_of(f"synthetic-{world}") for world in ("causal", "disguise")]
+    table = write_table(tmp_path)
+    folders = [one.evidence.path for one in runs]
+    out = cli("check", *folders, table, "--study", "gpt2-small", "--out", "out").out
+    alone = [*runs, replication.check(table, study="gpt2-small")]
+    lines = Path("out/report.md").read_text().splitlines()
+    cells = [f"{one.results[1].estimate.value:z.2f} {one.results[1].outcome}" for one in alone]
+    row = next(line for line in lines if line.startswith(f"| {HEADLINE[1]} |"))
+    assert row.replace(", as planted", "") == f"| {' | '.join([HEADLINE[1], *cells])} |"
+    push = f"{100 * runs[0].evidence.manifest.findings.alpha_share:.2g}%"
+    for text in texts_of("out", out):
+        assert re.search(rf"blocks.1.hook_resid_pre ?480 ?{push} ?PASS", text)
+    assert max(map(len, out.splitlines())) <= 80
     runs = json.loads(Path("out/report.json").read_text())["runs"]
-    assert [run["study"] for run in runs] == ["synthetic-causal", "synthetic-null", "gpt2-small"]
+    assert [run["study"] for run in runs][1:] == ["synthetic-disguise", "gpt2-small"]
 
 
-def test_tallies_side_by_side_count_the_same_claims(cli, tmp_path):
-    table = write_table(tmp_path, n=1000, effect=3)
-    out = cli("check", table, table, "--study", "gpt2-small-notebook", "--study", "none").out
-    lines = out[out.index("Of the 6 claims that were run on all") :].splitlines()[1:3]
-    assert [" ".join(line.split()) for line in lines] == [
-        "table.csv (1) 5 supported, 1 refuted",
-        "table.csv (2) 6 supported",
-    ]
+@pytest.mark.parametrize("is_run", [True, False])
+def test_the_command_to_repeat_a_check_repeats_it(is_run, cli, run_of, tmp_path):
+    source = run_of("synthetic-causal").evidence.path if is_run else write_table(tmp_path)
+    folders = [write_claim(tmp_path / "my claims"), write_claim(tmp_path / "more", "other")]
+    cli("check", source, "--claims", folders[0], "--claims", folders[1], "--out", "first")
+    report = json.loads(Path("first/report.json").read_text())
+    cli(*shlex.split(report["runs"][0]["command"])[1:], "--out", "again")
+    assert json.loads(Path("again/report.json").read_text()) == report
+    digest = hashlib.sha256((folders[0] / "mine.yaml").read_bytes()).hexdigest()
+    assert {claim["id"]: claim["sha256"] for claim in report["claims"]}["mine"] == digest
+    assert all(digest in Path("first", page).read_text() for page in ("report.md", "report.html"))
+
+
+def test_a_long_command_is_continued_so_that_a_shell_reads_the_same_words():
+    words = ["replication", "run", *[f"a path with {n} 'spaces'" for n in range(9)]]
+    lines = terminal.command_lines(shlex.join(words))
+    assert max(map(len, lines)) <= 80
+    assert shlex.split("\n".join(lines).replace("\\\n", "")) == words
+
+
+def test_an_assessment_gives_a_frame_with_a_row_for_each_claim():
+    table = feature_table(n=400)
+    pooled = replication.check([table[:250], table[150:]], pool=True)
+    frame = pooled.to_frame().set_index("id")
+    expected = table["crowding"].corr(table["collateral"], "spearman")
+    assert frame.loc[HEADLINE[0], "estimate"] == pytest.approx(expected)
+    assert frame.loc[HEADLINE[0], ["n", "verdict", "reported"]].tolist() == [400, "pass", 0.466]
+    assert frame.loc[CONTROL, ["estimate", "n", "outcome"]].isna().all()
+    assert pooled.samples[0].to_frame()["n"][0] == 250
+
+
+def test_the_papers_own_estimate_of_a_predictor_set_stands_beside_ours(cli, tmp_path):
+    statistic = {
+        "predictors": ["crowding"],
+        "y": "collateral",
+        "minus": {"predictors": ["act_mag"]},
+    }
+    claims = write_claim(tmp_path / "claims", statistic=statistic)
+    out = cli("check", write_table(tmp_path), "--claims", claims, "--out", "out").out
+    (claim,) = json.loads(Path("out/report.json").read_text())["claims"]
+    assert claim["papers_estimate"] > claim["estimate"] + 0.01
+    assert all(f"{claim['papers_estimate']:.3f}" in text for text in texts_of("out", out))
+
+
+def test_the_version_is_the_newest_in_the_changelog(cli):
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
+    newest = re.search(r"^## (.*)", changelog, re.MULTILINE)[1]
+    assert cli("--version").out == f"replication {newest}\n"
 
 
 def test_a_planted_failure_reads_as_a_catch(cli, run_of):
@@ -125,7 +221,6 @@ def test_a_planted_failure_reads_as_a_catch(cli, run_of):
     for text in (*pages, cli("check", folder).out):
         assert "It caught the 3 that this world makes false" in " ".join(text.split())
         assert "refuted, as planted" in text
-        assert "✗" not in text
 
 
 @pytest.mark.slow
@@ -139,12 +234,11 @@ def test_nothing_is_planted_for_a_users_claim_or_a_changed_setting(run_of, tmp_p
     assert not any(one.planted for one in run_of("synthetic-causal", features=100, alpha=2).results)
 
 
-def test_claims_that_were_not_run_take_one_line_whose_command_is_code(cli, run_of):
+def test_claims_that_were_not_run_take_one_paragraph_whose_command_is_code(cli, run_of):
     folder = run_of("synthetic-causal").evidence.path
     command = "replication run synthetic-causal --measure all"
-    (line,) = (line for line in cli("check", folder).out.splitlines() if "not run" in line.lower())
-    assert line.startswith("Not run: 7 further claims.")
-    assert line.endswith(command)
+    lines = f"7 further claims: To measure the missing columns:\n    {command}\n"
+    assert lines in cli("check", folder).out
     assert f"<code>{command}</code>" in (folder / "report.html").read_text()
     for page in (Page((folder / "report.html").read_text()), markdown(folder / "report.md")):
         assert command in page.text
@@ -156,8 +250,8 @@ def test_a_correlation_shows_its_p_value(cli, tmp_path):
     p = {
         x: stats.spearmanr(table[x], table["collateral"]).pvalue for x in ("crowding", "frequency")
     }
-    out = cli("check", write_table(tmp_path), "--out", "out").out
-    for text in (out, Path("out/report.md").read_text(), Path("out/report.html").read_text()):
+    cli("check", write_table(tmp_path), "--out", "out")
+    for text in (Path("out/report.md").read_text(), Path("out/report.html").read_text()):
         assert f"{p['crowding']:.0e}" in text
         assert f"{p['frequency']:.3f}" in text
     claim = json.loads(Path("out/report.json").read_text())["claims"][1]
@@ -182,22 +276,44 @@ def saved(tmp_path_factory):
         ("report.html", "<!doctype html>\n<title>Mine</title>"),
         ("report.json", '{"passed": true}'),
         ("report.json", "Not JSON"),
+        ("report-figures/mine.svg", "<svg></svg>"),
     ],
 )
 def test_a_users_own_file_is_never_overwritten(name, text, saved, tmp_path):
     text = text.replace("{ours}", (saved[1] / name).read_text())
+    (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text(text)
     with pytest.raises(replication.ReplicationError, match=f"{name} is not a report"):
         replication.save_reports([saved[0]], tmp_path)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, text)]
+    assert [(path, path.read_text()) for path in tmp_path.rglob("*.*")] == [(tmp_path / name, text)]
 
 
-def test_our_own_reports_are_saved_over_whichever_release_wrote_them(saved, tmp_path):
+def test_a_report_that_cannot_be_finished_leaves_the_earlier_one_whole(
+    saved, tmp_path, monkeypatch
+):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+    def disk_fills(descriptor):
+        if next(writes) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    shutil.copytree(Path(__file__).parent / "release-0.2.0", tmp_path, dirs_exist_ok=True)
+    before, writes = contents(), itertools.count()
+    monkeypatch.setattr("os.fsync", disk_fills)
+    with pytest.raises(OSError, match=r"No space left.*report\.json"):
+        replication.save_reports([saved[0]], tmp_path)
+    assert contents() == before
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_our_own_reports_are_saved_over_whichever_release_wrote_them(release, saved, tmp_path):
     assessment, folder = saved
-    shutil.copytree(Path(__file__).parent / "release-0.1.0", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parent / f"release-{release}", tmp_path, dirs_exist_ok=True)
     for assessments in ([assessment, assessment], [assessment], [assessment]):
         replication.save_reports(assessments, tmp_path)
     assert (tmp_path / "report.md").read_text() == (folder / "report.md").read_text()
+    assert [path.name for path in tmp_path.glob("*/*")] == ["mine.svg"]
 
 
 def test_an_assessment_shows_as_its_table_in_a_notebook(run_of, tmp_path):
