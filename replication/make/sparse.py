@@ -79,12 +79,12 @@ _decode: Callable[..., Tensor] = _Decode.apply
 def sparse_forward_pass(sae: Any, step_input: TrainStepInput) -> Any:
     """In place of `sae.training_forward_pass`, with the same loss and gradients.
 
-    The loss is the squared error and, for a ReLU SAE, L1 of the activations times decoder norms.
+    The loss is the squared error, plus L1 of the activations times decoder norms for a ReLU SAE,
+    or the loss of its dead features for a TopK one.
     """
     x, dead = step_input.sae_in, step_input.dead_neuron_mask
     is_topk = isinstance(sae, TopKTrainingSAE)
-    # TopK's loss for dead features reads pre-activations that do not fire.
-    if not x.is_cpu or (is_topk and dead is not None and dead.any()):
+    if not x.is_cpu:
         return type(sae).training_forward_pass(sae, step_input)
     with torch.no_grad():
         feature_acts, hidden_pre = sae.encode_with_hidden_pre(x)
@@ -101,4 +101,18 @@ def sparse_forward_pass(sae: Any, step_input: TrainStepInput) -> Any:
     loss = (sae_out - x).square().sum()
     if not is_topk:
         loss = loss + step_input.coefficients["l1"] * (values * norms).sum()
+    elif dead is not None and dead.any():
+        loss = loss + _dead_features_loss(sae, x, (x - sae_out).detach(), dead)
     return TrainStepOutput(x, sae_out, feature_acts, hidden_pre, loss / len(x), losses={})
+
+
+def _dead_features_loss(sae: Any, x: Tensor, residual: Tensor, dead: Tensor) -> Tensor:
+    """How badly the largest dead features rebuild what the live ones miss (Gao et al. 2024)."""
+    encoder, decoder, most = sae.W_enc[:, dead], sae.W_dec[dead], x.shape[1] // 2
+    reads = (x - sae.b_dec) @ encoder + sae.b_enc[dead]
+    if len(decoder) > most:
+        largest = (reads * decoder.norm(dim=1)).topk(most, sorted=False).indices
+        reads = torch.zeros_like(reads).scatter(1, largest, reads.gather(1, largest))
+    weight = sae.cfg.aux_loss_coefficient * min(1, len(decoder) / most)
+    error: Tensor = weight * (reads @ decoder - residual).square().sum()
+    return error

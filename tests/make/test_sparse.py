@@ -16,7 +16,7 @@ TOPK = TopKTrainingSAE, TopKTrainingSAEConfig(d_in=16, d_sae=80, k=4)
 
 @pytest.mark.parametrize(
     ("kinds", "bias", "dead", "is_sparse"),
-    [(RELU, -8, 3, True), (RELU, 0, 0, False), (TOPK, 0, 0, True), (TOPK, 0, 3, False)],
+    [(RELU, -8, 3, True), (RELU, 0, 0, False), *((TOPK, 0, dead, True) for dead in (0, 3, 20))],
 )
 def test_a_step_has_the_loss_and_gradients_of_sae_lens(kinds, bias, dead, is_sparse):
     torch.manual_seed(0)
