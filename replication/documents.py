@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -18,10 +19,11 @@ from pydantic import (
 )
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from replication.errors import ReplicationError, cause, suggestion
 
-LARGEST_FILE_KB = 64
+LARGEST_FILE_KB, LARGEST_EXPANDED_KB = 64, 256
 YAML_SUFFIXES = (".yaml", ".yml")
 
 
@@ -113,7 +115,27 @@ def validate(model: type[Model], data: object, origin: object) -> Model:
 @lru_cache(256)
 def _parsed(content: bytes) -> object:
     """Kept, since each check reads the same few dozen claims and this parser is slow."""
-    return YAML(typ="safe", pure=True).load(content)
+    yaml = YAML(typ="safe", pure=True)
+    root = yaml.compose(content)
+    if root is None:
+        return None
+    _check_expanded_size(root)
+    return yaml.constructor.construct_document(root)
+
+
+def _check_expanded_size(root: Node) -> None:
+    """Aliases of aliases let a few lines stand for gigabytes, or for a value without end."""
+    size, waiting = 0, [root]
+    while waiting:
+        node = waiting.pop()
+        size += len(node.value)  # Characters, items or pairs.
+        if size > LARGEST_EXPANDED_KB * 1024:
+            problem = f"its aliases (*name) expand past the limit of {LARGEST_EXPANDED_KB} KB"
+            raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        if isinstance(node, MappingNode):
+            waiting += chain.from_iterable(node.value)
+        elif not isinstance(node, ScalarNode):
+            waiting += node.value
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
