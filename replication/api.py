@@ -18,6 +18,8 @@ from replication.judge.assessment import Assessment, assess
 from replication.judge.claims import ClaimFile, column_name, load_claims
 from replication.judge.evidence import Evidence, load_evidence, told_apart
 from replication.judge.published import load_published
+from replication.judge.tables import Frame, is_table
+from replication.matplotlib_import import import_matplotlib
 from replication.ranking import Ranking, check_steered, rank_dictionary, rank_measured, rank_run
 from replication.report.notebook import DisplayedAssessment
 from replication.study.corpus import check_corpus_file
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from sae_lens import SAE
 
 PathLike = str | Path
-Source = PathLike | pd.DataFrame
+Source = PathLike | Frame
 
 
 def run(
@@ -89,7 +91,7 @@ def check(
     `study` is what a table is checked as, and `columns` maps our column names to its own. `claims`
     is a folder, or a list of folders, to judge in place of the built-in claims.
     """
-    sources = [path] if isinstance(path, str | os.PathLike | pd.DataFrame) else list(path)
+    sources = [path] if isinstance(path, str | os.PathLike | Frame) else list(path)
     if len(sources) != 1 and not pool:
         raise ReplicationError("check takes one run folder or table, or several with pool=True")
     (assessment,) = check_all(sources, [study] if study else [], columns or {}, claims, pool)
@@ -109,6 +111,7 @@ def check_published(
 
 def save_reports(assessments: Sequence[Assessment], out: PathLike) -> None:
     """Write `report.html`, `.md` and `.json`, with the assessments side by side."""
+    import_matplotlib()
     from replication.report.pages import write_reports
 
     folder = _path(out)
@@ -211,8 +214,8 @@ def check_all(
 ) -> list[Assessment]:
     """Judge each source, or their pool. `studies` has one name for all tables, or one for each."""
     files = _load_claims(claims)
-    located = [one if isinstance(one, pd.DataFrame) else _path(one) for one in sources]
-    takes_options = [isinstance(one, pd.DataFrame) or not one.is_dir() for one in located]
+    located = [one if isinstance(one, Frame) else _path(one) for one in sources]
+    takes_options = [not isinstance(one, Path) or is_table(one) for one in located]
     if not any(takes_options):
         takes_options = [True] * len(located)  # So that the run folders can refuse them.
     if len(studies) not in (0, 1, sum(takes_options)):
@@ -221,8 +224,8 @@ def check_all(
         )
     names = cycle([None if name == "none" else name for name in studies] or [None])
     evidences = [
-        load_evidence(one, next(names), renames) if is_table else load_evidence(one)
-        for one, is_table in zip(located, takes_options, strict=True)
+        load_evidence(one, next(names), renames) if takes else load_evidence(one)
+        for one, takes in zip(located, takes_options, strict=True)
     ]
     return _assess_all([pooling.pool(evidences)] if pool else told_apart(evidences), files)
 

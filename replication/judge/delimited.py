@@ -1,87 +1,84 @@
 """The cells of a CSV or TSV file, by line."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
 
 from replication.errors import ReplicationError
 
 SEPARATORS = ",;\t"
-_JSON_OPENING = re.compile(r'\s*(\{\s*"|\[\s*[\[{])')
+HEADER_ADVICE = "the first line must be the header, with no title above it"
+DECIMAL_ADVICE = "numbers need a decimal point, not a decimal comma"
+STRAY_QUOTE = (
+    'a stray quote (") opens a cell that runs on into the cells after it; write a lone quote as '
+    '"""", remove that column, or save the table as Parquet'
+)
+CELLS_IN_A_PART = 100_000
+# A line that is read after the last. It ends up inside a cell only if a quote is never closed.
+_END = "\0"
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
-def read_delimited(path: Path) -> pd.DataFrame:
-    """Cells as text, indexed by the line on which their row starts. Empty rows are left out."""
-    text = path.read_text(encoding="utf-8-sig")
-    if _JSON_OPENING.match(text):
-        raise ReplicationError(
-            f"{path}: this is JSON, and a table must be CSV, TSV or Parquet; save it as one of "
-            "those, or pass replication.check a DataFrame from pandas.read_json"
-        )
-    first_cell = len(text) - len(text.lstrip(f"{SEPARATORS} \n"))
-    header_line = 1 + text.count("\n", 0, first_cell)
-    text = text[text.rfind("\n", 0, first_cell) + 1 :]
-    separator = max(SEPARATORS, key=text.partition("\n")[0].count)
-    lines = _lines_of_rows(text, separator, header_line, path) if '"' in text else None
-    cells = pd.read_csv(
-        io.StringIO(text),
-        sep=separator,
-        header=None,  # pandas would rename a repeated column, and so hide it.
-        dtype=str,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells = cells.set_axis(lines or cells.index + header_line)
-    body = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis="columns")
-    return body[(body != "").any(axis="columns").to_numpy()]
+def read_parts(path: Path) -> Iterator[pd.DataFrame]:
+    """Some rows at a time, as text, indexed by the line on which each starts."""
+    with path.open(encoding="utf-8-sig") as file:
+        rows = _rows(file, path)
+        _, header = next(rows, (0, []))
+        while header and (part := dict(islice(rows, 1 + CELLS_IN_A_PART // len(header)))):
+            yield pd.DataFrame(list(part.values()), list(part), header, dtype="string[pyarrow]")
 
 
-def _lines_of_rows(text: str, separator: str, header_line: int, path: Path) -> list[int]:
-    """Where each row starts, since a quoted cell may span lines. A stray quote is refused."""
-    # The added line ends up inside a cell only if a quote is never closed.
-    ended = io.StringIO(text.removesuffix("\n") + "\n\n")
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True)
-    lines, line = [], header_line
+def _rows(file: TextIO, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The header, then each row that is not empty, with its line."""
+    filled = (pair for pair in enumerate(file, start=1) if pair[1].strip(f"{SEPARATORS} \n"))
+    header_line, header = next(filled, (1, ""))
+    if header.lstrip().startswith(('{"', "[{", "[[")) or header.strip() in ("{", "["):
+        raise ReplicationError(f"{path}: this is JSON, and a table must be CSV, TSV or Parquet")
+    header = header.removeprefix("# ")  # As numpy.savetxt writes it.
+    separator = max(SEPARATORS, key=header.count) if set(SEPARATORS) & set(header) else " "
+    reader = csv.reader(chain([header], file, [_END]), delimiter=separator, skipinitialspace=True)
+    line, width = header_line, 0
     try:
-        width, row = 0, []
         for row in reader:
-            width = width or len(row)
-            if _swallows_cells(row, width, separator):
-                break
-            lines.append(line)
-            line = header_line + reader.line_num
-        else:
-            if not row:
-                return lines[:-1]
-            line = lines[-1]
-    except csv.Error:
-        pass  # The cell has outgrown the reader's limit of 128 KB.
-    raise ReplicationError(
-        f'{path}: line {line}: a stray quote (") opens a cell that runs on into the cells after '
-        'it; write a lone quote as """", remove that column, or save the table as Parquet'
+            next_line = header_line + reader.line_num
+            if "".join(row).strip() and row != [_END]:
+                width = width or len(row)
+                if next_line > line + 1 and _swallows_rows(row, separator):
+                    raise ReplicationError(f"{path}: line {line}: {STRAY_QUOTE}")
+                if len(row) != width:
+                    raise ReplicationError(f"{path}: line {line}: {_misfit(row, width, separator)}")
+                yield line, row
+            line = next_line
+    except csv.Error as error:
+        raise ReplicationError(
+            f"{path}: line {line}: a cell is longer than the limit of "
+            f"{csv.field_size_limit():,} characters, or {STRAY_QUOTE}"
+        ) from error
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """A text may have line breaks and separators, but not a whole row's worth of numbers too."""
+    return row[-1].endswith(_END) or any(
+        cell.count(separator) >= len(row) - 1
+        and _count_numbers(re.split(f"[\n{separator}]", cell)) >= _count_numbers(row)
+        for cell in row
+        if "\n" in cell
     )
 
 
-def _swallows_cells(row: list[str], width: int, separator: str) -> bool:
-    """Whether a quoted cell holds what belongs to other cells, and not a text of its own."""
-    for cell in row:
-        if separator not in cell:
-            continue
-        if len(row) < width and len(row) + cell.count(separator) >= width:
-            return True
-        if "\n" in cell and cell.count(separator) >= width - 1:
-            # A text may have line breaks and commas, but not a whole row's worth of numbers.
-            pieces = cell.replace("\n", separator).split(separator)
-            if _count_numbers(pieces) >= _count_numbers(row):
-                return True
-    return False
-
-
-def _count_numbers(cells: Iterable[str]) -> int:
+def _count_numbers(cells: list[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+
+
+def _misfit(row: list[str], width: int, separator: str) -> str:
+    counts = f"the header has {width} cells and this row has {len(row)}"
+    if len(row) > width:
+        return f"{counts}; {HEADER_ADVICE}, {DECIMAL_ADVICE}, and R needs row.names = FALSE"
+    if len(row) + "".join(row).count(separator) >= width:
+        return STRAY_QUOTE
+    return f"{counts}; a missing value needs an empty cell, and {HEADER_ADVICE}"

@@ -9,7 +9,7 @@ import pandas as pd
 from replication.errors import ReplicationError
 from replication.folder import store
 from replication.folder.manifest import Manifest
-from replication.judge.tables import Table, read_table, table_of_frame
+from replication.judge.tables import Frame, Table, is_table, read_table, table_of_frame
 
 OUTSIDE_TABLE = "outside table"
 
@@ -59,8 +59,13 @@ class Evidence:
     @property
     def lacks_downstream(self) -> bool:
         """Whether it is of runs with only a steered SAE, which cannot measure collateral."""
-        manifests = [one.manifest for one in self.samples or [self]]
-        return all(manifest and not manifest.study["downstream"] for manifest in manifests)
+        if self.samples:
+            return all(sample.lacks_downstream for sample in self.samples)
+        if self.manifest:
+            return not self.manifest.study["downstream"]
+        # The table of such a run. In any other, a missing collateral is a mistake.
+        names = set(self.table.cells.columns)
+        return {"damage", "dose"} <= names and not any("collateral" in name for name in names)
 
     @property
     def setting(self) -> str | None:
@@ -75,16 +80,16 @@ class Evidence:
 
 
 def load_evidence(
-    source: Path | pd.DataFrame, study: str | None = None, renames: Mapping[str, str] | None = None
+    source: Path | Frame, study: str | None = None, renames: Mapping[str, str] | None = None
 ) -> Evidence:
     """A run folder, a table's file or a DataFrame. `renames` maps our column names to theirs."""
     pairs = tuple((renames or {}).items())
-    if isinstance(source, pd.DataFrame):
+    if not isinstance(source, Path):
         table = table_of_frame(source, renames)
         return Evidence("DataFrame", table.path, table, study, renames=pairs)
     if not source.exists():
         raise ReplicationError(f"{source}: no such run folder or table")
-    if not source.is_dir():
+    if is_table(source):
         table = read_table(source, renames)
         digest = store.sha256(source) if source.is_file() else None  # A pipe is read only once.
         return Evidence(source.name, source, table, study, renames=pairs, sha256=digest)

@@ -92,7 +92,7 @@ def _between_shared_features(ours: pd.DataFrame, theirs: pd.DataFrame) -> str | 
     if "crowding" in gaps and (gaps["crowding"] > CROWDING_TOLERANCE).any():
         feature = gaps.index[int(gaps["crowding"].argmax())]
         return (
-            f"feature {str(feature).removesuffix('.0')} has crowding "
+            f"feature {feature} has crowding "
             f"{ours['crowding'][feature]:.4f} and {theirs['crowding'][feature]:.4f}, so they are "
             "not of one dictionary"
         )

@@ -1,17 +1,24 @@
+import csv
+import io
 import re
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import replication
-from replication import ReplicationError
-from replication.judge import tables
+from replication import ReplicationError, bundled
+from replication.judge import delimited, tables
 from replication.judge.tables import read_table
-from tests.tables import estimates, feature_table, write_table
+from tests.tables import HEADLINE, estimates, feature_table, verdicts, write_table
 
 TABLE = feature_table(n=120)
 CLEAN = TABLE.to_csv(index=False)
 HEADER, *ROWS = CLEAN.splitlines()
+TWICE = pd.concat([TABLE, TABLE], ignore_index=True).rename(columns={"feature": "latent"})
+LISTS = pd.Series([[1, 2]] * len(TABLE), dtype=pd.ArrowDtype(pa.list_(pa.int64())))
 
 
 def with_cell(line, column, text):
@@ -30,7 +37,16 @@ def with_notes(separator, notes, first=False):
     return "\n".join(lines)
 
 
+def saved_by_numpy(frame, separator):
+    text = io.StringIO()
+    np.savetxt(text, frame.to_numpy(), delimiter=separator, header=separator.join(frame))
+    return text.getvalue()
+
+
 SAVED = {
+    "numpy with commas": saved_by_numpy(TABLE, ","),
+    "numpy with spaces": saved_by_numpy(TABLE, " "),
+    "R without row names": TABLE.to_csv(index=False, sep=" ", quoting=csv.QUOTE_NONNUMERIC),
     "quoted line breaks": TABLE.assign(note='1, 2, "a",\n3, b, c, d, e\n').to_csv(index=False),
     "quotes within cells": with_notes("\t", {5: 'a"', 9: '5" nail', 11: '"So" it is', 12: '""""'}),
     "semicolons": TABLE.to_csv(index=False, sep=";"),
@@ -58,7 +74,17 @@ def test_a_table_as_people_save_it_gives_the_same_numbers(form, tmp_path):
     assert_is_the_table(read_table(tmp_path / "t.csv"))
 
 
-@pytest.mark.parametrize("frame", [TABLE, TABLE.set_index("feature"), TABLE.convert_dtypes()])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        TABLE,
+        TABLE.convert_dtypes(),
+        TABLE.astype(str),
+        TABLE.assign(top_tokens=LISTS, label="a"),
+        TABLE.drop(columns="feature").rename_axis("feature"),
+        TABLE.astype({"feature": float}).set_index("feature"),
+    ],
+)
 def test_parquet_gives_the_same_numbers(frame, tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     assert_is_the_table(read_table(tmp_path / "t.parquet"))
@@ -69,9 +95,19 @@ BAD = {
     "line 8, column 'collateral': 'NaN' is not": with_cell(8, "collateral", "NaN"),
     "line 9, column 'frequency': '-inf' is not": with_cell(9, "frequency", "-inf"),
     "line 11, column 'act_mag': 'n/a' is not": "\n" + with_cell(10, "act_mag", "n/a"),
-    "line 5, column 'feature': id 0.0 repeats that of line 2": with_cell(5, "feature", "0.0"),
+    "line 5, column 'feature': id 0 repeats that of line 2": with_cell(5, "feature", "0.0"),
     "line 122, column 'feature': 'Total' is not": CLEAN + "Total,1,1,1,1",
-    "line 122, column 'collateral': the cell is empty": CLEAN + "999,1,1,1",
+    "line 122: the header has 5 cells and this row has 4": CLEAN + "999,1,1,1",
+    "line 6: the header has 6 cells and this row has 5": with_notes(",", {})
+    .replace(f"{ROWS[4]},word", ROWS[4].partition(",")[2] + ",word")
+    .replace(",last", ""),
+    "line 6, column 'feature': the cell is empty": with_cell(6, "feature", " "),
+    "line 122, column 'feature': id 0 repeats": saved_by_numpy(pd.concat([TABLE, TABLE]), ","),
+    "line 122 repeats line 2; .* named 'feature'": TWICE.to_csv(index=False),
+    "line 122 repeats line 2": TWICE.to_csv(),
+    "line 2: .*row.names = FALSE": TABLE.to_csv(sep="\t").removeprefix("\t"),
+    "line 2: .* has 6; .*row.names": TABLE.to_csv(sep=" ", quoting=1).removeprefix('"" '),
+    "line 2: a stray quote": 'crowding,collateral,note\n1,2,"a\n3,,b\n',
     "decimal comma": TABLE.to_csv(index=False, sep=";", decimal=","),
     "no title above it": f"My results\n{CLEAN}",
     "no column 'crowding'.*no title above it": f"My results,,,,\n{CLEAN}",
@@ -86,13 +122,15 @@ BAD = {
     "line 13: a stray quote": with_notes("\t", {13: '"\t"'}).replace('"\tlast', '"'),
     "line 16: a stray quote": "\n\n" + with_notes(";", {3: '"a\nb"', 13: '"', 99: 'x"'}),
     "line 121: a stray quote": CLEAN.removesuffix("\n").replace(f"\n{ROWS[-1]}", f'\n"{ROWS[-1]}'),
-    "line 14: a stray quote": with_notes("\t", {14: '"', 20: "x" * 200_000, 30: '"'}),
+    "line 14: a cell is longer than the limit of 131,072 characters, or a stray quote": with_notes(
+        "\t", {14: '"', 20: "x" * 200_000, 30: '"'}
+    ),
     "line 4, column 'crowding'": 'crowding,collateral,note\n1,2,"a\nb"\nx,2,c',
     "this is JSON": TABLE.to_json(),
     "this is JSON, and": TABLE.to_json(orient="records", indent=2),
     "this is JSON, and a table": TABLE.to_json(orient="records", lines=True),
     "no rows": HEADER,
-    "not a table": "",
+    "has no rows": "",
 }
 
 
@@ -145,3 +183,115 @@ def test_a_renamed_column_takes_the_place_of_one_with_our_name(tmp_path):
 def test_a_properly_quoted_note_is_no_stray_quote(note, tmp_path):
     TABLE.assign(note=note).to_csv(tmp_path / "t.csv", index=False)
     assert_is_the_table(read_table(tmp_path / "t.csv"))
+
+
+def test_a_long_file_keeps_its_rows_and_their_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "CELLS_IN_A_PART", 30)
+    (tmp_path / "t.csv").write_text(CLEAN)
+    table = read_table(tmp_path / "t.csv")
+    assert_is_the_table(table)
+    assert table.cells.index.tolist() == list(range(2, 122))
+
+
+@pytest.mark.parametrize(
+    ("written", "ids"),
+    [
+        (["1_10", "11_0", "110_"], None),
+        (["1.1", "1.10", "1.100"], None),
+        (["12e3", "120e2", "nan"], None),
+        (["9007199254740992", "9007199254740993"], None),
+        (["12.0", " 13 ", "1e+05", "007"], ["12", "13", "100000", "7"]),
+    ],
+)
+def test_ids_are_text_but_for_how_a_whole_number_is_written(written, ids, tmp_path):
+    (tmp_path / "t.csv").write_text("feature,x\n" + "".join(f"{id_},1\n" for id_ in written))
+    assert read_table(tmp_path / "t.csv").ids().tolist() == (ids or written)
+
+
+def test_a_pool_matches_an_id_however_it_is_stored(tmp_path):
+    (tmp_path / "numpy.csv").write_text(saved_by_numpy(TABLE[:100], ","))
+    samples = [tmp_path / "numpy.csv", TABLE[10:], TABLE.astype({"feature": float})[5:110]]
+    assert_is_the_table(replication.check(samples, pool=True).evidence.table)
+
+
+@pytest.mark.parametrize("notes", ["text", LISTS, [[1, 2]] * len(TABLE)])
+def test_a_frame_without_ids_is_refused_only_if_a_row_repeats(notes):
+    frame = TABLE.drop(columns="feature").assign(notes=notes)
+    assert estimates(replication.check(frame)) == estimates(replication.check(TABLE))
+    with pytest.raises(ReplicationError, match="row 121 repeats row 8"):
+        replication.check(pd.concat([frame, frame[7:8]]))
+
+
+def test_features_that_tie_in_every_column_are_told_apart_by_their_ids():
+    tied = TWICE.assign(feature=range(len(TWICE)))
+    assert replication.check(tied).results[0].estimate.n == 240
+
+
+@pytest.mark.parametrize("make", [pa.table, pl.from_pandas, pa.RecordBatch.from_pandas])
+def test_polars_and_arrow_tables_are_judged_as_pandas_ones_are(make):
+    frame = TABLE.assign(top_tokens=LISTS, label="a", kind=pd.Categorical(["b"] * len(TABLE)))
+    expected = estimates(replication.check(TABLE))
+    assert estimates(replication.check(make(frame))) == expected
+    assert estimates(replication.check([make(frame[:70]), make(frame[50:])], pool=True)) == expected
+
+
+def test_one_column_of_polars_is_refused():
+    with pytest.raises(ReplicationError, match="not a table"):
+        replication.check(pl.Series([1.0, 2.0]))
+
+
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path, cli):
+    frame = TABLE.assign(shard=TABLE["feature"] // 50).rename(columns={"collateral": "count"})
+    frame.to_parquet(tmp_path / "t.parquet", partition_cols=["shard"], index=False)
+    (tmp_path / "t.parquet" / "_SUCCESS").touch()
+    assessment = replication.check(tmp_path / "t.parquet", columns={"collateral": "count"})
+    assert_is_the_table(assessment.evidence.table)
+    assert cli("check", "t.parquet", "--column", "collateral=count", "--out", "out").status < 2
+
+
+@pytest.mark.parametrize("limit", ["MOST_ROWS", "MOST_CELLS"])
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", None])
+def test_a_table_may_reach_a_limit_but_not_pass_it(limit, name, tmp_path, monkeypatch):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    TABLE.to_parquet(tmp_path / "t.parquet")
+    source, size = tmp_path / name if name else TABLE, 120 if limit == "MOST_ROWS" else 600
+    monkeypatch.setattr(tables, limit, size)
+    assert_is_the_table(replication.check(source).evidence.table)
+    monkeypatch.setattr(tables, limit, size - 1)
+    with pytest.raises(ReplicationError, match=f"more than the limit of {size - 1} (rows|cells)"):
+        replication.check(source)
+
+
+def test_parquet_is_held_to_its_unpacked_size(tmp_path, monkeypatch):
+    texts = [f"{'a' * 10_000}{number}" for number in range(len(TABLE))]
+    TABLE.assign(text=texts).to_parquet(tmp_path / "t.parquet", compression="zstd")
+    assert (tmp_path / "t.parquet").stat().st_size < 10**5
+    monkeypatch.setattr(tables, "LARGEST_FILE_MB", 1)
+    with pytest.raises(ReplicationError, match="larger than the limit of 1 MB"):
+        read_table(tmp_path / "t.parquet")
+
+
+def test_the_table_of_a_run_with_one_sae_is_judged_as_the_run_is(tmp_path):
+    world = bundled.FIXTURES / "synthetic"
+    run = replication.run(
+        out=tmp_path / "run",
+        model=world / "model",
+        steered=world / "causal" / "steered",
+        corpus=world / "corpus.txt",
+        features=20,
+        contexts=128,
+        context_tokens=12,
+    )
+    table = replication.check(tmp_path / "run" / "features.csv")
+    assert estimates(table) == estimates(run)
+    assert estimates(table)["crowding-predicts-damage"].n == 20
+    assert {verdicts(table)[claim] for claim in HEADLINE} == {"not run"}
+
+
+@pytest.mark.parametrize(
+    ("name", "others"), [("collateral_raw", ["damage", "dose"]), ("count", [])]
+)
+def test_collateral_under_another_name_is_not_taken_for_a_run_with_one_sae(name, others):
+    frame = TABLE.rename(columns={"collateral": name}).assign(**dict.fromkeys(others, 1.0))
+    with pytest.raises(ReplicationError, match="has no column 'collateral'"):
+        replication.check(frame)
