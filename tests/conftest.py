@@ -12,6 +12,7 @@ from hypothesis import settings
 
 import replication
 from replication import cli as command_line
+from replication.plugin import closing
 
 gc.set_threshold(command_line.OBJECTS_BETWEEN_COLLECTIONS)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -29,11 +30,12 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # Not in pyproject.toml, which pytest misses when `--claim-report DIR` names a folder elsewhere.
+    # Not in pyproject.toml, which pytest misses when `--outside-data DIR` names a folder elsewhere.
     config.addinivalue_line("markers", "gpu: the published GPT-2 SAEs; on the CPU without CUDA")
     config.addinivalue_line("markers", "slow: needs a real model, whole processes, or many seconds")
     config.option.markexpr = config.option.markexpr or "not gpu and not slow"
     config.pluginmanager.import_plugin("pytester")
+    closing.register(config)  # For the closing table of test_claims.py.
 
 
 def pytest_collection_modifyitems(config, items):

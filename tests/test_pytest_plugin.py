@@ -1,4 +1,6 @@
 import json
+import shlex
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -17,6 +19,21 @@ def project(pytester):
 
 
 OPTIONS = ("--claim-evidence", "table.csv", "--claim-folder", "claims")
+INI = "[pytest]\nclaim_evidence = table.csv\nclaim_folder = claims\n"
+ORDINARY = "def test_ordinary(): pass"
+
+
+def ran(pytester, *words):
+    """The outcome of each case, by its id."""
+    reports = pytester.inline_run(*words).getreports("pytest_runtest_logreport")
+    cases = [(report.nodeid, report.outcome) for report in reports if report.when == "call"]
+    assert len(cases) == len(dict(cases)), "a case ran twice"
+    return dict(cases)
+
+
+def reported(folder):
+    report = json.loads((folder / "report.json").read_text())
+    return report["passed"], [(row["run"], row["id"], row["verdict"]) for row in report["claims"]]
 
 
 def test_a_failure_shows_the_statement_estimate_interval_and_missed_test(project):
@@ -126,10 +143,159 @@ def test_a_project_that_does_not_ask_gets_nothing_and_imports_nothing(project):
         """
         import sys
         def test_light():
-            assert "replication.plugin.hooks" in sys.modules
-            assert not {"numpy", "pandas", "pydantic", "torch"} & set(sys.modules)
+            assert "pytest_replication" in sys.modules
+            assert not {"numpy", "pandas", "pydantic", "replication"} & set(sys.modules)
         """
     )
     result = project.runpytest_subprocess("--disable-plugin-autoload", "-p", "replication")
     result.assert_outcomes(passed=1)
     result.stdout.no_fnmatch_line("*= claims =*")
+
+
+TRUE = {"claims/true.yaml::true[table.csv]": "passed"}
+FALSE = {"claims/false.yaml::false[table.csv]": "failed"}
+OWN = {"tests/test_own.py::test_ordinary": "passed"}
+
+
+@pytest.fixture
+def configured(project):
+    """With an ordinary test, a YAML file that is no claim, and `testpaths` that miss the claims."""
+    project.makeini(INI + "testpaths = tests")
+    project.makepyfile(**{"tests/test_own": ORDINARY})
+    project.makefile(".yaml", **{"tests/true": "not: a claim"})
+    return project
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ([], TRUE | FALSE | OWN),
+        (["."], TRUE | FALSE | OWN),
+        (["claims"], TRUE | FALSE),
+        (["claims/true.yaml"], TRUE),
+        ([*FALSE], FALSE),
+        ([*OWN], OWN),
+        ([*OWN, "--claim-evidence", "table.csv"], OWN),
+        (["tests"], OWN),
+        (["tests", "--claim-evidence", "table.csv"], TRUE | FALSE | OWN),
+        (["--deselect", *FALSE], TRUE | OWN),
+        (["--ignore", "claims"], OWN),
+        (["--ignore-glob", "*false*"], TRUE | OWN),
+    ],
+)
+def test_claims_are_selected_as_other_tests_are(words, expected, configured):
+    assert ran(configured, *words) == expected
+
+
+def test_an_ordinary_test_needs_no_evidence_and_says_that_no_claim_was_tested(configured):
+    (configured.path / "table.csv").unlink()
+    result = configured.runpytest(*OWN)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["No claim was tested*"])
+
+
+def test_claims_in_a_folder_that_pytest_passes_over_are_tested(project):
+    (project.path / "claims").rename(project.path / "build")
+    assert len(ran(project, ".", "--claim-evidence=table.csv", "--claim-folder=build")) == 2
+
+
+def test_a_claim_outside_the_project_is_run_again_by_its_id_or_as_the_last_failure(
+    project, tmp_path
+):
+    shutil.move(project.path / "claims", tmp_path)
+    project.makepyfile(test_own="def test_fails(): assert False")
+    options = ("--claim-evidence=table.csv", f"--claim-folder={tmp_path / 'claims'}")
+    options += ("-c", project.makeini("[pytest]"))
+    failed = {
+        id_: outcome for id_, outcome in ran(project, *options).items() if outcome == "failed"
+    }
+    assert len(failed) == 2
+    assert ran(project, *options, "--last-failed") == failed
+    assert ran(project, *options, *failed) == failed
+
+
+@pytest.mark.parametrize("inherited", [False, True])
+def test_evidence_outside_the_project_keeps_its_configuration(
+    inherited, configured, tmp_path, monkeypatch
+):
+    words = ["--claim-evidence", str(write_table(tmp_path))]
+    if inherited:
+        monkeypatch.setenv("PYTEST_ADDOPTS", shlex.join(words))
+    result = configured.runpytest(*([] if inherited else words))
+    result.assert_outcomes(passed=2, failed=1)
+    result.stdout.fnmatch_lines(["configfile: tox.ini", "FAILED claims/false.yaml::false*"])
+
+
+def test_a_conftest_may_read_the_fixtures_of_every_item(project):
+    project.makeconftest(
+        """
+        def pytest_collection_modifyitems(items):
+            items[:] = [item for item in items if "gpu" not in item.fixturenames]
+        """
+    )
+    assert ran(project, *OPTIONS) == TRUE | FALSE
+
+
+@pytest.fixture
+def two_tables(pytester):
+    write_table(pytester.path, "good.csv")
+    write_table(pytester.path, "bad.csv", effect=-1)
+    write_claim(pytester.path / "claims")
+    return pytester
+
+
+BOTH = ("--claim-evidence", "bad.csv", "--claim-evidence", "good.csv", "--claim-folder", "claims")
+BOTH_REPORTED = (False, [("bad.csv", "mine", "fail"), ("good.csv", "mine", "pass")])
+
+
+def test_the_report_holds_evidence_whose_cases_were_not_selected(two_tables):
+    two_tables.runpytest(*BOTH, "-k", "good", "--claim-report=out").assert_outcomes(passed=1)
+    assert reported(two_tables.path / "out") == BOTH_REPORTED
+
+
+@pytest.mark.slow
+def test_xdist_gives_one_whole_report_and_one_closing_table_each(two_tables):
+    result = two_tables.runpytest_subprocess(*BOTH, "-n", "2", "--claim-report=out")
+    result.assert_outcomes(passed=1, failed=1)
+    assert reported(two_tables.path / "out") == BOTH_REPORTED
+    assert result.stdout.str().count("Your claims:") == 2
+    result.stdout.no_fnmatch_line("*not tested*")
+
+
+RECORDING = """
+    import os, pytest, replication
+    from replication.plugin.cases import verify
+
+    @pytest.mark.parametrize("table", ["bad.csv", "good.csv", "good.csv", "good.csv"])
+    def test_table(table, request):
+        verify(request.node, replication.check(table, claims="claims"), "mine")
+        if os.environ.get("CRASH"):
+            os._exit(1)
+"""
+
+
+@pytest.mark.slow
+def test_xdist_gathers_what_ordinary_tests_record(two_tables):
+    two_tables.makepyfile(RECORDING)
+    result = two_tables.runpytest_subprocess("-n", "2", "--claim-report=out")
+    result.assert_outcomes(passed=3, failed=1)
+    assert reported(two_tables.path / "out") == BOTH_REPORTED
+
+
+@pytest.mark.slow
+def test_no_report_is_saved_without_what_a_crashed_worker_judged(two_tables, monkeypatch):
+    monkeypatch.setenv("CRASH", "1")
+    two_tables.makepyfile(RECORDING)
+    result = two_tables.runpytest_subprocess("-n1", "--max-worker-restart=0", "--claim-report=out")
+    result.stderr.fnmatch_lines(["A worker crashed, so no report was saved*"])
+    assert not (two_tables.path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_project_with_its_own_replication_package_starts_pytest(project):
+    project.mkpydir("replication")
+    project.makepyfile(ORDINARY)
+    project.runpytest_subprocess().assert_outcomes(passed=1)
+    result = project.runpytest_subprocess(*OPTIONS)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*hides the installed one"])

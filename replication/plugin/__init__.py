@@ -1,1 +1,1 @@
-"""The pytest plugin. `hooks` is its entry point."""
+"""The pytest plugin. `pytest_replication` registers `hooks` when a project asks for claims."""

@@ -1,41 +1,32 @@
-"""pytest's hooks. They load in every project, so they import nothing until they have work."""
+"""Joining a pytest session. One that tests no claim imports nothing heavy."""
 
 import pytest
 
 from replication.plugin import options
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    options.add_to(parser)
-
-
-def pytest_configure(config: pytest.Config) -> None:
+def register(config: pytest.Config) -> None:
+    """Add what the options ask for: the claims as cases, their closing tables and their report."""
     if (count := len(options.values(config, "claim_report"))) > 1:
         raise pytest.UsageError(f"--claim-report is given {count} times; give it once")
+    if config.getoption("help"):
+        return
+    asks = options.asks_for_claims(config)
+    selects = asks and (options.selects_all_claims(config) or options.selects_some_claims(config))
+    if selects or options.values(config, "claim_report"):
+        from replication.plugin import closing
+
+        closing.register(config)
+    if selects:
+        from replication.plugin.collection import ClaimCollection
+
+        config.pluginmanager.register(ClaimCollection(config))
+    elif asks:
+        config.pluginmanager.register(_NoClaimSelected())
 
 
-# First, so that -k and -m select among the claims too.
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
-    if options.asks_for_claims(session.config):
-        from replication.plugin import cases
+class _NoClaimSelected:
+    """Keeps a green run of other tests from being taken for a verdict."""
 
-        items += cases.collect(session)
-
-
-def pytest_sessionfinish(session: pytest.Session) -> None:
-    for folder in options.paths(session.config, "claim_report"):
-        from replication.plugin import cases
-
-        cases.save(session, folder)
-
-
-def pytest_terminal_summary(
-    terminalreporter: pytest.TerminalReporter, config: pytest.Config
-) -> None:
-    if config.stash.get(options.JUDGED, None):
-        from replication.plugin import cases
-
-        terminalreporter.section("claims")
-        for line in cases.summary(config):
-            terminalreporter.write_line(line)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        terminalreporter.write_line("No claim was tested: the paths given hold no claim file.")

@@ -1,38 +1,12 @@
-"""The plugin's options, from the command line or the configuration file, and its state."""
+"""What pytest was asked for, on the command line or in the configuration file."""
 
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pytest
 
+from replication import bundled
 from replication.files import expand_home
-
-if TYPE_CHECKING:
-    from replication.judge.assessment import Assessment
-
-JUDGED: "pytest.StashKey[dict[int, tuple[Assessment, set[str]]]]" = pytest.StashKey()
-"""Each assessment that was tested, by its `id`, with the claims that were run as cases."""
-
-REPEATABLE = {
-    "claim_evidence": ("PATH", "judge the claims on this run folder or table"),
-    "claim_study": ("NAME", "the study that a table is checked as"),
-    "claim_column": ("OURS=THEIRS", "read a table's column under our name"),
-    "claim_folder": ("DIR", "judge these claim files, not the built-in ones"),
-}
-POOL_HELP = "judge the evidence as samples of one dictionary and protocol"
-REPORT_HELP = "save the claim report here"
-
-
-def add_to(parser: pytest.Parser) -> None:
-    group = parser.getgroup("replication", "claims about SAE steering")
-    for name, (metavar, help_) in REPEATABLE.items():
-        group.addoption(f"--{name.replace('_', '-')}", metavar=metavar, help=help_, action="append")
-        parser.addini(name, help_, type="linelist")
-    group.addoption("--claim-pool", help=POOL_HELP, action="store_true")
-    parser.addini("claim_pool", POOL_HELP, type="bool", default=False)
-    # Appended, so that a second one can be refused.
-    group.addoption("--claim-report", metavar="DIR", help=REPORT_HELP, action="append")
-    parser.addini("claim_report", REPORT_HELP, type="linelist")
 
 
 def values(config: pytest.Config, name: str) -> list[str]:
@@ -53,4 +27,37 @@ def pools(config: pytest.Config) -> bool:
 
 
 def asks_for_claims(config: pytest.Config) -> bool:
-    return pools(config) or any(values(config, name) for name in REPEATABLE)
+    names = ("claim_evidence", "claim_study", "claim_column", "claim_folder")
+    return pools(config) or any(values(config, name) for name in names)
+
+
+def selects_all_claims(config: pytest.Config) -> bool:
+    """Whether the claims are tested wherever they lie, and not only under the paths given."""
+    if config.args_source != pytest.Config.ArgsSource.ARGS:
+        return True
+    if any(config.rootpath.is_relative_to(path) for path in _selected_paths(config)):
+        return True
+    # `pytest tests/ --claim-evidence table.csv` asks for both.
+    is_typed = any(str(word).startswith("--claim-") for word in config.invocation_params.args)
+    only_folders = all(path.is_dir() for path in _selected_paths(config))
+    return is_typed and only_folders and not selects_some_claims(config)
+
+
+def selects_some_claims(config: pytest.Config) -> bool:
+    """Whether a path that pytest was given holds a folder of claims, or lies in one."""
+    folders = paths(config, "claim_folder") or [bundled.CLAIMS]
+    return any(
+        path.is_relative_to(folder) or folder.is_relative_to(path)
+        for path in _selected_paths(config)
+        for folder in [*map(normalised, folders), *map(Path.resolve, folders)]
+    )
+
+
+def normalised(path: Path) -> Path:
+    """Without `..`, and with its links left alone, as pytest holds a path."""
+    return Path(os.path.normpath(path))
+
+
+def _selected_paths(config: pytest.Config) -> list[Path]:
+    start = config.invocation_params.dir
+    return [normalised(start / word.partition("::")[0]) for word in config.args]
