@@ -5,7 +5,14 @@ from xml.etree import ElementTree
 
 import pytest
 
+import replication
 from tests.tables import feature_table, write_claim, write_table
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imported_for_good(tmp_path_factory):
+    """pytester forgets what a session imports, and matplotlib cannot be imported twice."""
+    replication.save_reports([replication.check(feature_table())], tmp_path_factory.mktemp("out"))
 
 
 @pytest.fixture
