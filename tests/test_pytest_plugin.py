@@ -243,6 +243,14 @@ def test_a_conftest_may_read_the_fixtures_of_every_item(project):
     assert ran(project, *OPTIONS) == TRUE | FALSE
 
 
+def test_a_conftest_may_write_the_evidence_as_the_session_starts(project):
+    (project.path / "table.csv").rename("later.csv")
+    project.makeconftest(
+        "import os\ndef pytest_sessionstart(): os.rename('later.csv', 'table.csv')"
+    )
+    assert ran(project, *OPTIONS) == TRUE | FALSE
+
+
 @pytest.fixture
 def two_tables(pytester):
     write_table(pytester.path, "good.csv")

@@ -50,12 +50,15 @@ class ClaimCases(pytest.File):
 
 
 class ClaimCollection:
-    """The hooks that collect claim files. Making them judges the evidence."""
+    """The hooks that collect claim files."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        folders = options.paths(config, "claim_folder")
+    # Last, since a conftest.py may write the evidence as the session starts.
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Judge now, so that bad input is one usage error, also before xdist starts workers."""
+        folders = options.paths(session.config, "claim_folder")
         try:
-            self._labelled = _judge(config, folders)
+            self._labelled = _judge(session.config, folders)
             files = load_claims(*folders)
         except (ReplicationError, OSError) as error:
             raise pytest.UsageError(printable(error)) from error

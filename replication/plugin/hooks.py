@@ -9,8 +9,6 @@ def register(config: pytest.Config) -> None:
     """Add what the options ask for: the claims as cases, their closing tables and their report."""
     if (count := len(options.values(config, "claim_report"))) > 1:
         raise pytest.UsageError(f"--claim-report is given {count} times; give it once")
-    if config.getoption("help"):
-        return
     asks = options.asks_for_claims(config)
     selects = asks and (options.selects_all_claims(config) or options.selects_some_claims(config))
     if selects or options.values(config, "claim_report"):
@@ -20,7 +18,7 @@ def register(config: pytest.Config) -> None:
     if selects:
         from replication.plugin.collection import ClaimCollection
 
-        config.pluginmanager.register(ClaimCollection(config))
+        config.pluginmanager.register(ClaimCollection())
     elif asks:
         config.pluginmanager.register(_NoClaimSelected())
 
