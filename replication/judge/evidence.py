@@ -93,6 +93,10 @@ def load_evidence(
         table = read_table(source, renames)
         digest = store.sha256(source) if source.is_file() else None  # A pipe is read only once.
         return Evidence(source.name, source, table, study, renames=pairs, sha256=digest)
+    if not (source / store.MANIFEST).exists() and any(source.glob("*.parquet")):
+        raise ReplicationError(
+            f"{source} is not a run folder; if it is one Parquet table, end its name in .parquet"
+        )
     manifest = store.RunFolder(source).finished()
     if study not in (None, manifest.name):
         raise ReplicationError(f"--study: {source} is a run of '{manifest.name}', not of '{study}'")

@@ -22,6 +22,7 @@ DATAFRAME = Path("<DataFrame>")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 # As programs write a number. Python's own float would also take the ids 1_10 and 12e3.
 _WRITTEN_NUMBER = re.compile(r"[-+]?\d{1,40}(\.\d*)?([eE][-+]\d\d?)?")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
 
 @runtime_checkable
@@ -116,6 +117,8 @@ def _as_text(cell: Any) -> str:
 
 def _as_id(cell: Any) -> str:
     text = _as_text(cell)
+    if _THOUSANDS.fullmatch(text):
+        text = text.replace(",", "")
     if _WRITTEN_NUMBER.fullmatch(text) and (number := Decimal(text)) == int(number):
         return str(int(number))
     return text

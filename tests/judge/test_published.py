@@ -103,7 +103,7 @@ def test_only_columns_that_the_known_figures_vouch_for_are_read(requests, tmp_pa
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("<html>Sign in</html>", "no column 'collateral_raw'"),
+        ("<html>Sign in</html>", "the table has no rows"),
         (STAND_INS["b"][:299].to_csv(), "299 features, not the known 300"),
         (STAND_INS["a"].to_csv(), f"{RAW} is 0."),
         (STAND_INS["b"].assign(crowding=1).to_csv(), "is undefined"),

@@ -200,7 +200,7 @@ def test_a_long_file_keeps_its_rows_and_their_lines(tmp_path, monkeypatch):
         (["1.1", "1.10", "1.100"], None),
         (["12e3", "120e2", "nan"], None),
         (["9007199254740992", "9007199254740993"], None),
-        (["12.0", " 13 ", "1e+05", "007"], ["12", "13", "100000", "7"]),
+        (["12.0", " 13 ", "1e+05", "007", '"1,234"'], ["12", "13", "100000", "7", "1234"]),
     ],
 )
 def test_ids_are_text_but_for_how_a_whole_number_is_written(written, ids, tmp_path):
@@ -247,6 +247,7 @@ def test_a_folder_of_parquet_parts_is_one_table(tmp_path, cli):
     assessment = replication.check(tmp_path / "t.parquet", columns={"collateral": "count"})
     assert_is_the_table(assessment.evidence.table)
     assert cli("check", "t.parquet", "--column", "collateral=count", "--out", "out").status < 2
+    assert "end its name in .parquet" in cli("check", "t.parquet/shard=0").refusal()
 
 
 @pytest.mark.parametrize("limit", ["MOST_ROWS", "MOST_CELLS"])
