@@ -19,6 +19,7 @@ from replication.judge.evidence import Evidence, load_evidence, told_apart
 from replication.judge.published import PublishedRecord, published_evidence
 from replication.judge.published_tables import PublishedList, load_tables
 from replication.judge.supplied import with_supplied
+from replication.judge.tables import Frame, is_table
 from replication.ranking import Ranking, check_steered, rank_dictionary, rank_measured, rank_run
 from replication.report.notebook import DisplayedAssessment
 from replication.study.corpus import check_corpus_file
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from sae_lens import SAE
 
 PathLike = str | Path
-Source = PathLike | pd.DataFrame
+Source = PathLike | Frame
 
 
 def run(
@@ -92,7 +93,7 @@ def check(
     is a folder, or a list of folders, to judge in place of the built-in claims. `with_columns` is a
     table or frame of your own columns, which are joined to the evidence on `feature`.
     """
-    sources = [path] if isinstance(path, str | os.PathLike | pd.DataFrame) else list(path)
+    sources = [path] if isinstance(path, str | os.PathLike | Frame) else list(path)
     if len(sources) != 1 and not pool:
         raise ReplicationError("check takes one run folder or table, or several with pool=True")
     studies = [study] if study else []
@@ -219,8 +220,8 @@ def check_all(
     """Judge each source, or their pool. `studies` has one name for all tables, or one for each."""
     folders = _paths(claims)
     files = load_claims(*folders)
-    located = [one if isinstance(one, pd.DataFrame) else _path(one) for one in sources]
-    takes_options = [isinstance(one, pd.DataFrame) or not one.is_dir() for one in located]
+    located = [one if isinstance(one, Frame) else _path(one) for one in sources]
+    takes_options = [not isinstance(one, Path) or is_table(one) for one in located]
     if not any(takes_options):
         takes_options = [True] * len(located)  # So that the run folders can refuse them.
     if len(studies) not in (0, 1, sum(takes_options)):
@@ -229,12 +230,12 @@ def check_all(
         )
     names = cycle([None if name == "none" else name for name in studies] or [None])
     evidences = [
-        load_evidence(one, next(names), renames) if is_table else load_evidence(one)
-        for one, is_table in zip(located, takes_options, strict=True)
+        load_evidence(one, next(names), renames) if takes else load_evidence(one)
+        for one, takes in zip(located, takes_options, strict=True)
     ]
     evidences = [pooling.pool(evidences)] if pool else told_apart(evidences)
     if extra is not None:
-        supplied = load_evidence(_path(extra) if isinstance(extra, PathLike) else extra)
+        supplied = load_evidence(extra if isinstance(extra, Frame) else _path(extra))
         evidences = [with_supplied(one, supplied, files) for one in evidences]
     assessments = _assess_all(evidences, files, folders)
     for one in assessments:

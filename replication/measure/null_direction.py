@@ -10,7 +10,7 @@ from replication.study.schema import NOTHING_VISIBLE
 def null_share(vectors: Tensor) -> Tensor:
     """The absolute cosine of each row with all ones: |sum of entries| / (norm x sqrt(width))."""
     units = normalize(vectors.double(), dim=1)
-    return (units.sum(1).abs() / vectors.shape[1] ** 0.5).clamp(max=1)
+    return units.sum(1).abs().div(vectors.shape[1] ** 0.5).clamp(max=1)
 
 
 def visible_units(directions: Tensor, model: Model) -> Tensor:

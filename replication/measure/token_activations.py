@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import entr
 from torch import Tensor
 
+from replication.files import replacing
 from replication.measure.activations import FIRES_ABOVE
 from replication.measure.backends.clean import CleanPass
 from replication.measure.device import slices
@@ -63,8 +64,7 @@ class TokenActivations:
     def totals(self) -> Totals:
         totals = Totals(self.dictionary.d_sae)
         at_a_time = self.clean.budget.tokens // self.tokens.shape[1]
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("wb") as file:
+        with replacing(self.path) as file:
             for rows in track(list(slices(len(self.tokens), at_a_time)), "All positions"):
                 batch = self._encode(self.tokens[rows])
                 totals.add(batch)

@@ -14,6 +14,7 @@ from replication.judge.estimates import Points
 from replication.judge.probes import CURVES, Probes, Specification
 from replication.judge.verdicts import Result
 from replication.report import wording
+from replication.report.matplotlib_import import import_matplotlib
 from replication.statistics.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Panel:
 
 @contextmanager
 def style() -> Iterator[None]:
+    import_matplotlib()
     import matplotlib as mpl
 
     with mpl.rc_context(), warnings.catch_warnings():
