@@ -48,11 +48,11 @@ def test_a_failure_shows_the_statement_estimate_interval_and_missed_test(project
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(
         [
-            "statement * Frequency does.",
-            "estimate * (n = 300*",
-            "95% interval * [[]*",
-            "tests * direction *, size untested",
-            "why * The interval * the floor of 0.1.*",
+            "statement: Frequency does.",
+            "estimate: * (n = 300*",
+            "95% interval: [[]*",
+            "tests: direction *, size untested",
+            "why: The interval * the floor of 0.1.*",
             "*= claims =*",
             "Your claims: 1 supported, 1 *",
         ]
@@ -133,7 +133,7 @@ def test_a_pool_is_one_case_for_each_claim(pytester):
     pytester.runpytest().assert_outcomes(failed=2)
     result = pytester.runpytest("--claim-pool", "-v")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*mine[[]pool]*", "*- a.csv * 80 *inconclusive"])
+    result.stdout.fnmatch_lines(["*mine[[]pool]*", "PASS: On pool *", "*It pools a.csv (80), b.csv (80)*"])
     pytester.runpytest("-o", "claim_pool=true").assert_outcomes(passed=1)
 
 

@@ -89,7 +89,7 @@ def load_tables(listed: PublishedList, folder: Path | None) -> dict[str, Table]:
     """By file name: the tables that a folder holds, or else all of them from their repository."""
     if folder is None:
         with ThreadPoolExecutor(DOWNLOADS_AT_A_TIME) as threads:
-            tables = threads.map(lambda entry: _fetched(entry, listed), listed.tables)
+            tables = threads.map(lambda entry: fetched(entry, listed), listed.tables)
             return {entry.file: table for entry, table in zip(listed.tables, tables, strict=True)}
     if not folder.is_dir():
         raise ReplicationError(f"--tables: {folder}: no such folder")
@@ -120,7 +120,7 @@ def _verified(path: Path, entry: PublishedTable, listed: PublishedList) -> Table
     return Table(path, table.cells.filter(["feature", *names]), table.unit)
 
 
-def _fetched(entry: PublishedTable, listed: PublishedList) -> Table:
+def fetched(entry: PublishedTable, listed: PublishedList) -> Table:
     """The cached copy if it is sound, and otherwise a new download. A bad one is not kept."""
     path = Cache.of_user().folder.parent / CACHE_FOLDER / f"{entry.commit[:12]}-{entry.file}"
     if path.exists():

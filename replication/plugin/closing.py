@@ -78,7 +78,7 @@ class Closing:
 def _summary(judged: Judged) -> Iterator[str]:
     """The report, and the failed claims that no case tested."""
     assessment = judged.assessment
-    yield from terminal.summary(assessment)
+    yield from terminal.brief(assessment)
     failed = [one for one in assessment.results if one.counts and one.verdict == "fail"]
     untested = [
         one.id for one in failed if one.id not in judged.tested and not wording.is_caught(one)

@@ -3,6 +3,7 @@
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence
@@ -57,6 +58,14 @@ def render(report: Report) -> list[str]:
 
 def summary(assessment: Assessment) -> list[str]:
     return render(view.report_on([assessment]))
+
+
+def brief(assessment: Assessment) -> list[str]:
+    """The verdict and the claims, with nothing that a page folds away, and no legend."""
+    report = view.report_on([assessment])
+    *blocks, _legend = report.blocks
+    shown = [one for one in blocks if not (isinstance(one, Section) and one.is_folded)]
+    return render(replace(report, blocks=shown))
 
 
 def failure(result: Result, evidence: Evidence) -> str:

@@ -62,7 +62,7 @@ def test_the_runs_own_columns_may_come_back_rounded(run, extra, claims):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda table: table.drop(columns="feature"), "no column 'feature' to join on"),
+        (lambda table: table.rename(columns={"feature": "id"}), "no column 'feature' to join on"),
         (
             lambda table: table[table["feature"] > 2],
             "no row for 3 of the 480 features .* such as 0",

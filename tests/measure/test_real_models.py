@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -12,7 +13,7 @@ from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import assert_rows_match
-from tests.tables import HEADLINE, verdicts
+from tests.tables import CONTROL, HEADLINE, estimates
 from tests.worlds import pin
 
 pytestmark = pytest.mark.slow
@@ -27,8 +28,10 @@ def test_gpt2_mini_gives_its_pinned_statistics(run_of, num_regression):
 
 def test_gpt2_mini_says_what_it_does_and_does_not_show(run_of, cli):
     lines = cli("run", "--out", run_of("gpt2-mini").evidence.path).out.splitlines()
-    assert "second, independently trained dictionary" in lines[0]
-    assert "neither confirms nor refutes the paper" in " ".join(lines[:4])
+    text = " ".join(lines)
+    assert text.startswith("FAIL: On gpt2-mini (evidence: another dictionary)")
+    assert f"{CONTROL} is refuted." in " ".join(lines[:3])
+    assert "neither confirms nor refutes the paper" in text
     assert lines[-1].endswith("replication run gpt2-small")
 
 
@@ -97,5 +100,11 @@ def test_real_pythia_runs_end_to_end_on_a_freshly_trained_topk_pair(cli, tmp_pat
 def test_gpt2_mini_runs_on_wikitext(outside_data, tmp_path):
     assessment = replication.run("gpt2-mini", corpus=outside_data / "wikitext-2.txt", out=tmp_path)
     assert assessment.evidence.manifest.changed == ["corpus"]
-    assert {verdicts(assessment)[claim] for claim in HEADLINE} <= {"pass", "fail"}
+    assert [estimates(assessment)[claim].n for claim in (*HEADLINE[:3], CONTROL)] == [300] * 4
+    assert_rows_match(
+        oracle_of(MINI.model, MINI.steered, MINI.downstream),
+        pd.read_csv(tmp_path / "features.csv")[:1],
+        tmp_path,
+        rounding=2e-4,
+    )
     assert not any(sae.is_poor for sae in assessment.evidence.manifest.findings.saes.values())
