@@ -157,7 +157,9 @@ def rank_directions(
 ) -> pd.DataFrame:
     """Measure the damage of your own directions at a hook, with no SAE, and rank them.
 
-    `directions` is a vector, several, or a mapping of names to vectors; their norms do not matter.
+    `directions` is a vector, an array of rows, a mapping or a Series of named vectors, or a frame
+    with one in each row or column; their norms do not matter. `hook` is a name such as
+    `blocks.8.hook_resid_pre`, or a block's module such as `model.layers.7`, for its output.
     `options` are the keys of a study that bear on damage, such as `model`, `corpus` and `doses`.
     The table of random directions at the same dose is `attrs["random"]`, as a dict of columns.
     """

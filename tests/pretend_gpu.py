@@ -6,15 +6,14 @@ It shows where tensors are and when they move. It shows nothing of CUDA's kernel
 import threading
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
-from transformers import PreTrainedModel
+from transformers import modeling_utils
 
-from replication.measure.inputs import sae
-
-CUDA = torch.device("cuda")
+CUDA = torch.device("cuda:1")  # Not the first card, which is where a lost index leads.
 FACTS = {"device": CUDA, "is_cpu": False, "is_cuda": True}
 WAIT_FOR_THE_DEVICE = {"item", "tolist", "__bool__", "__int__", "__float__", "nonzero", "equal"}
 EVENTS = []
@@ -50,13 +49,16 @@ def _is_cuda(value):
 def _call(func, args, kwargs):
     with torch._C.DisableTorchFunction():
         name = getattr(func, "__name__", "")
+        kwargs.pop("pin_memory", None)  # safetensors asks for it, and it needs a driver.
         tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
         on_gpu = any(isinstance(x, OnGpu) for x in tensors)
         asks_for_gpu = any(map(_is_cuda, (*args, *kwargs.values())))
         if not on_gpu and not asks_for_gpu:
             return func(*args, **kwargs)
-        if func is torch.device:
+        if func is torch.device or name == "_parse_to":
             return func(*args, **kwargs)
+        if name == "_has_compatible_shallow_copy_type":
+            return False  # So that a module which moves takes new parameters, of the new class.
         if name == "__get__" and func.__self__.__name__ in FACTS:
             return FACTS[func.__self__.__name__]
         args = ["cpu" if _is_cuda(value) else value for value in args]
@@ -73,12 +75,14 @@ def _call(func, args, kwargs):
                 _log("upload" if ends_on_gpu else "download", moved)
                 moved = moved.clone()
             return _as(OnGpu if ends_on_gpu else torch.Tensor, moved)
-        _check(name, tensors)
+        if kwargs.get("generator") is not None:
+            raise RuntimeError(f"{name}: expected a 'cuda' device type for generator")
+        _check(name, args, tensors)
         result = func(*args, **kwargs)
         return result if args and result is args[0] else _as(OnGpu, result)
 
 
-def _check(name, tensors):
+def _check(name, args, tensors):
     on_host = [x for x in tensors if not isinstance(x, OnGpu) and x.ndim]
     if name in ("numpy", "__array__"):
         raise TypeError("can't convert a CUDA tensor to numpy")
@@ -86,35 +90,32 @@ def _check(name, tensors):
         _log("download", tensors[0])
     if not on_host:
         return
-    is_copy = name == "copy_" or (name == "__setitem__" and len(tensors) == 2)
-    if is_copy or (name == "__getitem__" and isinstance(tensors[0], OnGpu)):
+    if name in ("__getitem__", "__setitem__"):
+        # Indices may come from the host. Values may too, but only into a plain slice.
+        parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+        indices = [part for part in parts if isinstance(part, list | np.ndarray | torch.Tensor)]
+        if isinstance(args[0], OnGpu):
+            is_copy = not indices or not any(x is args[-1] for x in on_host if len(args) == 3)
+        else:
+            is_copy = not indices
+    else:
+        is_copy = name == "copy_"
+    if is_copy:
         _log("upload" if isinstance(tensors[0], OnGpu) else "download", tensors[-1])
     else:
         raise RuntimeError(f"{name}: expected all tensors to be on the same device")
 
 
-def _moved(module):
-    for part in module.modules():
-        for kept in (part._parameters, part._buffers):
-            for key, tensor in kept.items():
-                kept[key] = tensor if tensor is None else tensor.detach().as_subclass(OnGpu)
-    return module
-
-
 @contextmanager
 def pretend_gpu(free_bytes):
-    load_model, read_sae = PreTrainedModel.from_pretrained.__func__, sae.read_sae
-
-    def from_pretrained(cls, *args, device_map, **kwargs):
-        assert device_map == {"": CUDA}
-        module, report = load_model(cls, *args, **kwargs)
-        return _moved(module), report
-
     EVENTS.clear()
     with pytest.MonkeyPatch.context() as patch, Factories():
-        patch.setattr(PreTrainedModel, "from_pretrained", classmethod(from_pretrained))
-        patch.setattr(sae, "read_sae", lambda *a: _moved(read_sae(*a[:2], torch.device("cpu"))))
-        patch.setattr(torch.cuda, "device_count", lambda: 1)
+        # The stand-in holds only in this thread, and has no allocator to warm up.
+        patch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")
+        patch.setattr(modeling_utils, "caching_allocator_warmup", lambda *_, **__: None)
+        patch.setattr(torch.cuda, "is_available", lambda: True)
+        patch.setattr(torch.cuda, "device_count", lambda: 2)
+        patch.setattr(torch.cuda, "current_device", lambda: CUDA.index)
         patch.setattr(torch.cuda, "get_device_name", lambda _: "a pretend GPU")
         patch.setattr(torch.cuda, "mem_get_info", lambda _: (free_bytes, free_bytes))
         patch.setattr(torch.random, "fork_rng", lambda *_, **__: nullcontext())

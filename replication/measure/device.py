@@ -22,7 +22,7 @@ FLOATS_PER_TOKEN = 4096
 def choose_device(given: object) -> torch.device:
     """From a name or a `torch.device`. By default CUDA, if there is one."""
     if given is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        given = "cuda" if torch.cuda.is_available() else "cpu"
     name = str(given)
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or not (index.isdecimal() or name == kind):
@@ -31,7 +31,18 @@ def choose_device(given: object) -> torch.device:
         return torch.device(kind)
     if int(index or 0) >= torch.cuda.device_count():
         raise ReplicationError(f"device: this machine has no '{name}'; use --device cpu")
-    return torch.device(name)
+    # With its index, since transformers loads weights in threads whose current device is 0.
+    device = torch.device(kind, int(index) if index else torch.cuda.current_device())
+    try:
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        # A card that is too old for this build of torch is listed, and fails at its first kernel.
+        problem = str(error).strip().partition("\n")[0]
+        raise ReplicationError(
+            f"device: torch {torch.__version__} cannot run on {device} ({problem}); "
+            "install a build of torch for this card, or use --device cpu"
+        ) from error
+    return device
 
 
 @dataclass

@@ -1,18 +1,20 @@
 """The damage of a caller's own directions, which needs no SAE."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor
 
 from replication.errors import ReplicationError, cause
 from replication.measure.damage import Steerable, measure_baseline, measure_damage
 from replication.measure.inputs.contexts import cut_contexts, take_contexts
-from replication.measure.inputs.model_files import ModelSource
+from replication.measure.inputs.loaded_model import open_model
 from replication.measure.inputs.sites import Site
 from replication.measure.null_direction import visible_units
 from replication.study.load import ResolvedStudy
@@ -22,16 +24,16 @@ def measure_directions(
     directions: Any, hook: str, resolved: ResolvedStudy, device: torch.device
 ) -> tuple[dict[str, NDArray[Any]], pd.DataFrame]:
     """Their columns, with their names as `direction`; and those of random directions."""
-    study, given, site = resolved.study, resolved.objects, Site.of(hook, "hook")
-    source = ModelSource(study.model, study.revision, given.get("model"))
+    study, site = resolved.study, Site.of_hook_or_module(hook, "hook")
+    source = open_model(study.model, study.revision, resolved.objects)
     site.check_within(source.block_count, "hook: it")
     source.check_context_length(study.context_tokens)
-    tokenizer = source.load_tokenizer(given.get("tokenizer"))
+    tokenizer = source.load_tokenizer()
     cutting = study.corpus, tokenizer, study.cut, study.context_tokens, study.bos is not False
     # A run draws from so many contexts. A shorter corpus will do, if it has enough for damage.
     tokens = torch.tensor(list(islice(cut_contexts(*cutting), study.contexts)))
     if len(tokens) < study.damage_contexts:
-        take_contexts(*cutting, study.damage_contexts)  # It says what would help.
+        take_contexts(*cutting, study.damage_contexts)  # It refuses the corpus.
     model = source.load(device)
     model.check_tokens(tokens)
     model.locate([site])
@@ -49,16 +51,15 @@ def measure_directions(
 
 
 def _as_rows(directions: Any, width: int) -> tuple[list[Any], Tensor]:
-    """From one vector, several, or a mapping of names to vectors."""
-    if not isinstance(directions, Mapping):
-        is_one = not hasattr(directions, "__len__") or not any(map(_has_entries, directions))
-        directions = dict(enumerate([directions] if is_one else directions))
-    if not directions:
+    """Their names, and each at norm 1."""
+    if not (named := _named_vectors(directions, width)):
         raise ReplicationError("directions: none is given")
     rows = []
-    for name, vector in directions.items():
+    for name, vector in named:
         try:
-            row = torch.as_tensor(vector).detach().cpu().double().squeeze()
+            if not isinstance(vector, Tensor):
+                vector = torch.from_numpy(np.asarray(vector).astype(np.float64, order="C"))
+            row = vector.detach().cpu().to_dense().double().squeeze()
         except (TypeError, ValueError, RuntimeError) as error:
             raise ReplicationError(f"direction {name}: not numbers: {cause(error)}") from error
         if row.shape != (width,):
@@ -68,7 +69,26 @@ def _as_rows(directions: Any, width: int) -> tuple[list[Any], Tensor]:
         if not 0 < row.norm() < torch.inf:
             raise ReplicationError(f"direction {name}: it is all zeros, or holds NaN or infinity")
         rows.append(row / row.norm())
-    return list(directions), torch.stack(rows)
+    return [name for name, _ in named], torch.stack(rows)
+
+
+def _named_vectors(directions: Any, width: int) -> list[tuple[Any, Any]]:
+    """From one vector, several, a mapping or a Series of them, or a frame."""
+    if sparse.issparse(directions):
+        directions = directions.toarray()
+    if hasattr(directions, "to_pandas"):  # polars, Arrow and xarray.
+        directions = directions.to_pandas()
+    if isinstance(directions, pd.DataFrame):
+        are_columns = directions.shape[1] != width and len(directions) == width
+        return list(directions.items() if are_columns else directions.iterrows())
+    if isinstance(directions, Mapping):
+        return list(directions.items())
+    if isinstance(directions, Iterator):
+        directions = list(directions)
+    is_series = isinstance(directions, pd.Series)
+    if not np.iterable(directions) or not any(map(_has_entries, directions)):
+        return [(directions.name if is_series and directions.name is not None else 0, directions)]
+    return list(directions.items() if is_series else enumerate(directions))
 
 
 def _has_entries(value: Any) -> bool:

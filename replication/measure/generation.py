@@ -14,8 +14,8 @@ from replication.errors import ReplicationError, cause
 from replication.folder import store
 from replication.folder.manifest import Manifest
 from replication.measure.backends.everywhere import adding
+from replication.measure.inputs.loaded_model import open_model
 from replication.measure.inputs.model import Model
-from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sites import Site
 from replication.measure.state import seed_torch
 
@@ -51,8 +51,8 @@ def generate_for_run(
         raise ReplicationError(f"the model of {path} was given in Python; pass it to `generate`")
     if name.startswith("fixtures/"):
         name = str(bundled.FIXTURES.parent / name)
-    source = ModelSource(name, study["revision"], given.get("model"))
-    tokenizer = source.load_tokenizer(given.get("tokenizer"))
+    source = open_model(name, None if given else study["revision"], given)
+    tokenizer = source.load_tokenizer()
     model, site = source.load(device), Site.of(manifest.findings.saes["steered"].hook, str(path))
     if model.digest(through=model.end) != manifest.hashes["whole model"]:
         raise ReplicationError(f"{source.label} is not the one that {path} measured")

@@ -100,7 +100,9 @@ class Kernels(BaseModel):
         """Swap transformers' tanh GELUs, which take up to eight passes, for the same function."""
         for parent in list(module.modules()):
             for name, child in parent.named_children():
-                if type(child).__name__ in TANH_GELUS:
+                hooks = child._forward_hooks or child._forward_pre_hooks
+                is_changed = hooks or "forward" in vars(child)
+                if type(child).__name__ in TANH_GELUS and not is_changed:
                     setattr(parent, name, SigmoidGELU() if self.sigmoid_gelu else nn.GELU("tanh"))
 
 

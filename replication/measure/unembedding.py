@@ -67,6 +67,8 @@ def _last_norm(model: Model, head: nn.Module | None) -> nn.Module | None:
     last_block = [one for one in ran if one in model.blocks][-1]  # Some run on images alone.
     after = ran[ran.index(last_block) + 1 :]
     between = [one for one in after if one is not head and last_block not in one.modules()]
+    # A norm that wraps another, as a bridge's does, ends last.
+    between = [one for one in between if one is between[-1] or one not in between[-1].modules()]
     if not isinstance(head, nn.Linear) or len(between) > 1 or not all(map(_is_norm, between)):
         raise ReplicationError(
             f"{model.label} has more than a norm and one matrix between its last block and its "

@@ -31,7 +31,6 @@ def measure_variants(run: Run, command: str) -> None:
             study.context_tokens,
             inputs.bos,
             study.contexts,
-            cut_is_fixed=True,
         )
         for study in studies.values()
         if study.cut != base.study.cut

@@ -8,7 +8,7 @@ from replication.errors import ReplicationError
 
 # What each key takes in place of a name, and a method by which that is known without torch.
 LOADED = {
-    "model": ("a name, a folder or a loaded Hugging Face model", "state_dict"),
+    "model": ("a name, a folder, a Hugging Face model or a TransformerBridge", "state_dict"),
     "tokenizer": ("a loaded Hugging Face tokenizer", "batch_decode"),
     "steered": ("a folder, RELEASE:ID or a loaded sae_lens SAE", "get_W_dec_norm"),
     "downstream": ("a folder, RELEASE:ID or a loaded sae_lens SAE", "get_W_dec_norm"),
@@ -27,9 +27,11 @@ def split_objects(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
         elif not hasattr(value, LOADED[key][1]):
             raise ReplicationError(f"{key}: expected {LOADED[key][0]}, not {_kind(value)}")
         values[key] = f"<{_kind(value)} given in Python>"
-        objects[key] = value.tolist() if hasattr(value, "tolist") else value
+        objects[key] = list(value) if getattr(value, "ndim", 0) else value  # An array's rows.
     if "model" in objects and "tokenizer" not in objects:
-        raise ReplicationError("model: a loaded model needs its tokenizer; pass tokenizer=")
+        objects["tokenizer"] = getattr(objects["model"], "tokenizer", None)  # A bridge has one.
+        if objects["tokenizer"] is None:
+            raise ReplicationError("model: a loaded model needs its tokenizer; pass tokenizer=")
     if "tokenizer" in objects and "model" not in objects:
         raise ReplicationError(
             "tokenizer: it goes with a loaded model; a model's name or folder brings its own"
@@ -65,7 +67,7 @@ def _check_records(corpus: object) -> None:
     elif isinstance(corpus, Set):
         problem = "it has no fixed order; give a list"
     elif isinstance(corpus, bytes) or not isinstance(corpus, Iterable):
-        problem = "give a file, a list of strings or a datasets.Dataset"
+        problem = "give a file, a list of strings, a datasets.Dataset or a tensor of tokens"
     else:
         return
     raise ReplicationError(f"corpus: {_kind(corpus)} was given; {problem}")

@@ -1,6 +1,8 @@
 from functools import cache
 
+import numpy as np
 import pytest
+import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
@@ -8,6 +10,7 @@ from replication import ReplicationError, bundled
 from replication.make.worlds import word_tokenizer
 from replication.measure.inputs import contexts
 from replication.measure.inputs.contexts import cut_contexts, take_contexts
+from replication.study.load import resolve_study
 from tests.measure.inputs.test_corpus import TEXTS, corpus
 
 PROSE = (bundled.FIXTURES / "gpt2-mini" / "sampled-from-gpt2.txt").read_text("utf-8")[:40_000]
@@ -73,28 +76,59 @@ def numbered_texts(count, words):
 
 
 @pytest.mark.parametrize(
-    ("texts", "keys", "cut", "advice"),
+    ("texts", "keys", "cut", "cause"),
     [
-        (numbered_texts(60, 20), {}, "unpadded", "--contexts 60"),
-        (numbered_texts(150, 14), {}, "unpadded", "--cut packed or --context-tokens 15"),
-        (numbered_texts(150, 14)[:1] * 150, {}, "unpadded", "--cut packed"),
-        (numbered_texts(100, 9), {}, "packed", "--contexts 52 or --context-tokens 11"),
-        (numbered_texts(50, 40), {}, "padded", "--contexts 50 or --cut packed"),
-        (numbered_texts(100, 20), {"longer_than": 200}, "unpadded", "--longer-than 0"),
-        (numbered_texts(10, 20), {}, "unpadded", None),
-        ([], {}, "packed", None),
+        (numbered_texts(60, 20), {}, "unpadded", "distinct texts with at least 19 tokens give 60"),
+        (numbered_texts(1, 20) * 150, {}, "unpadded", "distinct texts .* give 1 unpadded"),
+        (numbered_texts(100, 9), {}, "packed", "its texts give 52 packed"),
+        (numbered_texts(100, 20), {"longer_than": 200}, "padded", "over 200 characters give 0"),
     ],
 )
-def test_a_short_corpus_is_told_just_what_would_work(texts, keys, cut, advice, tmp_path):
-    def take(contexts=100, cut=cut, context_tokens=20, **changed):
-        source = corpus(tmp_path, "\n".join(texts), **keys | changed)
-        return take_contexts(source, word_tokenizer(200), cut, context_tokens, True, contexts)
+def test_a_short_corpus_is_refused_with_what_it_gives(texts, keys, cut, cause, tmp_path):
+    source = corpus(tmp_path, "\n".join(texts), **keys)
+    with pytest.raises(ReplicationError, match=f"is too short: .*{cause} .* needs 100"):
+        take_contexts(source, word_tokenizer(200), cut, 20, True, 100)
 
-    with pytest.raises(ReplicationError, match="is too short") as refusal:
-        take()
-    assert str(refusal.value).endswith(f"add text or use {advice}" if advice else "add text")
-    for option in advice.split(" or ") if advice else []:
-        flag, value = option.split()
-        key = flag.removeprefix("--").replace("-", "_")
-        taken = take(**{key: value if key == "cut" else int(value)})
-        assert len(taken) == (int(value) if key == "contexts" else 100)
+
+def from_python(texts, **options):
+    return resolve_study(corpus=texts, **options).study.corpus
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array, list])
+@pytest.mark.parametrize(
+    ("cut", "bos", "expected"),
+    [
+        ("unpadded", True, [[0, 1, 2, 3], [0, 4, 5, 6], [0, 7, 8, 1]]),
+        ("unpadded", False, [[0, 1, 2, 3], [4, 5, 6, 7], [0, 7, 8, 1]]),
+        ("padded", True, [[0, 1, 2, 3], [0, 4, 5, 6], [0, 7, 8, 1], [0, 2, 0, 0]]),
+    ],
+)
+def test_rows_of_tokens_lose_their_padding_and_get_no_second_bos(kind, cut, bos, expected):
+    tokenizer = word_tokenizer(10)
+    tokenizer.pad_token = "w9"
+    rows = kind([[0, 1, 2, 3, 4], [4, 5, 6, 7, 8], [9, 0, 7, 8, 1], [0, 2, 9, 9, 9]])
+    assert list(cut_contexts(from_python(rows), tokenizer, cut, 4, bos)) == expected
+
+
+def test_a_runs_own_tokens_give_its_table_again(tiny_study, measure):
+    expected = measure(tiny_study)
+    tokens = torch.from_numpy(np.load(expected.attrs["folder"] / "selection.npz")["tokens"])
+    assert measure(tiny_study, corpus=tokens).equals(expected)
+    with pytest.raises(ReplicationError, match="has 200 tokens, and the corpus gives token 398"):
+        measure(tiny_study, corpus=2 * tokens)
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_markers_stay_whole_only_where_the_tokenizer_has_a_chat_template(repeats):
+    inner = subword_tokenizer("words").backend_tokenizer
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner, eos_token="<end>")
+    tokenizer.add_special_tokens({"bos_token": "<s>", "extra_special_tokens": ["<turn>"]})
+    chat = from_python(["<s><turn>user" + " the end<turn>" * repeats])
+    [as_text] = cut_contexts(chat, tokenizer, "unpadded", 6, True)
+    assert not set(as_text[1:]) & set(tokenizer.all_special_ids)
+
+    tokenizer.chat_template = "<s>{% for m in messages %}<turn>{{ m.content }}{% endfor %}"
+    expected = tokenizer(chat.records[0])["input_ids"][:4]
+    assert tokenizer.convert_ids_to_tokens(expected[:2]) == ["<s>", "<turn>"]
+    for bos in (True, False):
+        assert list(cut_contexts(chat, tokenizer, "padded", 4, bos)) == [expected]

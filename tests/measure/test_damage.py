@@ -2,14 +2,17 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 import torch
+from scipy import sparse
 from transformers import AutoTokenizer
 
 import replication
 from replication.measure import damage as product
 from replication.measure.backends.everywhere import ResumedEverywhere
 from replication.measure.device import Budget
+from replication.measure.directions import _as_rows
 from replication.measure.inputs.sae import load_dictionary
 from tests.builders import save_study
 from tests.measure.conftest import assert_same_table
@@ -159,6 +162,41 @@ def test_one_direction_on_a_loaded_model_and_a_few_texts(tiny_study):
     assert found["damage"].tolist() == pytest.approx([expected["damage"]], rel=1e-3)
 
 
+ROWS, NAMES = np.array([[3.0, 0, 4], [0, 2, 0]]), ["formal", "French"]
+
+
+@pytest.mark.parametrize(
+    ("directions", "names"),
+    [
+        (pd.DataFrame(ROWS, index=NAMES), NAMES),
+        (pd.DataFrame(ROWS, index=["same", "same"]), ["same", "same"]),
+        (pd.DataFrame(ROWS.T, columns=NAMES), NAMES),
+        (pyarrow.table(dict(zip(NAMES, ROWS, strict=True))), NAMES),
+        (pd.Series(list(ROWS), index=NAMES), NAMES),
+        (pd.Series(ROWS[0], index=[7, 8, 9], name="formal"), ["formal"]),
+        (ROWS[:, ::-1].copy()[:, ::-1], [0, 1]),
+        (ROWS.astype(">f4"), [0, 1]),
+        (ROWS.astype(object), [0, 1]),
+        (sparse.csr_array(ROWS), [0, 1]),
+        (torch.tensor(ROWS, dtype=torch.bfloat16, requires_grad=True), [0, 1]),
+        (dict(zip(NAMES, ROWS, strict=True)).values(), [0, 1]),
+    ],
+)
+def test_directions_in_any_container_keep_their_names_and_values(directions, names):
+    found, rows = _as_rows(directions, width=3)
+    assert found == names
+    assert rows.tolist() == [[0.6, 0, 0.8], [0, 1, 0]][: len(names)]
+
+
+def test_a_blocks_module_names_its_output(tiny_study):
+    named = pd.Series({"wave": np.cos(np.arange(32)), "ramp": np.arange(32)})
+    found, expected = (
+        replication.rank_directions(directions, hook=hook, **options_of(tiny_study))
+        for directions, hook in [(named, "transformer.h.0"), (dict(named), HOOK)]
+    )
+    pd.testing.assert_frame_equal(found, expected)
+
+
 @pytest.mark.parametrize(
     ("directions", "options", "cause"),
     [
@@ -168,6 +206,8 @@ def test_one_direction_on_a_loaded_model_and_a_few_texts(tiny_study):
         ("vector.pt", {}, "not numbers"),
         ({}, {}, "none is given"),
         (np.ones(32), {"hook": "blocks.9.hook_resid_pre"}, "beyond the model's 4 blocks"),
+        (np.ones(32), {"revision": "step1"}, "only a model that is named on the Hub has revisions"),
+        (np.ones(32), {"hook": "transformer.h.1.mlp"}, "not on the residual stream"),
         (np.ones(32), {"dose": 0.2}, "unknown option 'dose'.*doses"),
         (np.ones(32), {"corpus": ["w1 w2 w3"]}, "too short"),
     ],

@@ -1,5 +1,7 @@
 """Budgets, batches and devices. A budget may change the time, and never the table."""
 
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,12 +10,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from replication import ReplicationError
+from replication.make.worlds import word_tokenizer
 from replication.measure.backends import batches
 from replication.measure.backends.replay import Replay
-from replication.measure.device import MOST_GPU_TOKENS, Budget
+from replication.measure.device import MOST_GPU_TOKENS, Budget, choose_device
+from replication.measure.inputs.model import Model
 from tests.builders import save_study
 from tests.measure.conftest import assert_same_table
-from tests.pretend_gpu import pretend_gpu
+from tests.oracle import PlainOracle
+from tests.pretend_gpu import CUDA, pretend_gpu
 
 GIGABYTE = 10**9
 EVERYTHING = {"measure": "all", "features": 20, "contexts": 140, "fresh_contexts": 48}
@@ -98,6 +104,65 @@ def test_no_step_mixes_devices(model, sae, hook, free_bytes, measure, tmp_path):
     assert found.attrs["manifest"].findings.backend.name == (
         "plain" if model == "bloom" else "replay"
     )
+    assert_same_table(found, expected)
+
+
+def test_cuda_without_an_index_is_the_callers_current_card():
+    with pretend_gpu(GIGABYTE):
+        assert choose_device("cuda") == choose_device(None) == torch.device("cuda:1")
+        assert choose_device("cuda:0") == torch.device("cuda:0")
+
+
+def test_a_card_that_cannot_run_a_kernel_gets_one_line(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nCompile with DSA")
+
+    with pretend_gpu(GIGABYTE), monkeypatch.context() as patch:
+        patch.setattr(torch, "ones", fail)
+        with pytest.raises(ReplicationError, match=r"cuda:1 \(.*image is available\).*device cpu$"):
+            choose_device(None)
+
+
+def test_a_run_frees_its_weights_without_a_garbage_collection(tiny_study, measure, monkeypatch):
+    held, twin = [], Model.twin
+
+    def watched(model):
+        copy = twin(model)
+        held.extend(weakref.ref(next(one.blocks[-1].parameters())) for one in (model, copy))
+        return copy
+
+    monkeypatch.setattr(Model, "twin", watched)
+    gc.disable()
+    try:
+        measure(tiny_study, measure=["labels", "damage"])
+        assert held
+        assert not [weight for weight in held if weight() is not None]
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda cpu, gpu: cpu.__setitem__(gpu.long(), 0),
+        lambda cpu, gpu: gpu.__setitem__([0, 1], cpu),
+        lambda cpu, gpu: torch.rand(2, device=CUDA, generator=torch.Generator()),
+        lambda cpu, gpu: cpu + gpu,
+    ],
+)
+def test_the_pretend_gpu_refuses_what_cuda_refuses(mix):
+    with pretend_gpu(GIGABYTE), pytest.raises(RuntimeError, match="device"):
+        mix(torch.ones(2), torch.ones(2, device=CUDA))
+
+
+def test_a_loaded_model_is_measured_on_the_gpu_and_stays_on_the_cpu(tiny_study, measure):
+    model = PlainOracle.load(tiny_study.parent / "model")
+    model.transformer.h[1].mlp.act = torch.nn.ReLU()
+    given = {"model": model, "tokenizer": word_tokenizer(200), "measure": "damage", "features": 3}
+    expected = measure(tiny_study, **given)
+    with pretend_gpu(GIGABYTE):
+        found = measure(tiny_study, device="cuda", **given)
+        assert model.lm_head.weight.is_cpu
     assert_same_table(found, expected)
 
 

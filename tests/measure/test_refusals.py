@@ -40,7 +40,7 @@ def scaled_decoder(tmp_path, factor):
         (("--model", "./nowhere"), "no such folder"),
         (("--corpus", "nowhere.txt"), "nowhere.txt: no such file"),
         (("--contexts", 5000), "is too short"),
-        (("--contexts", 1400, "--measure", "all"), "256 more for screening; add text or use --co"),
+        (("--contexts", 1400, "--measure", "all"), "256 more for screening; add text"),
         (("--contexts", 47), "each feature needs 48"),
         (("--features", 4801), "only 4800 are eligible"),
         (("--features", 0), "features: expected a number"),
@@ -123,7 +123,6 @@ def test_a_refused_run_leaves_its_folder_free(refusal, cli):
     assert cli("run", "synthetic-null", "--features", 5, "--out", "run").status == 0
 
 
-def test_a_probe_whose_other_cuts_are_too_short_is_not_told_to_pack(cli, tiny_study):
+def test_a_probe_whose_other_cuts_are_too_short_is_refused(cli, tiny_study):
     message = cli("probe", tiny_study, "--cut", "packed", "--contexts", 250).refusal()
-    assert "give 200 padded contexts" in message
-    assert message.endswith("add text or use --contexts 200")
+    assert "give 200 padded contexts and the run needs 250" in message

@@ -9,7 +9,7 @@ from torch.nn.functional import linear, normalize
 from replication.errors import cause
 from replication.measure.backends.choice import LARGE_VECTOR, TOLERANCE, largest_error
 from replication.measure.inputs.hooks import Hook, StopForward, hook_input
-from replication.measure.inputs.model import Model
+from replication.measure.inputs.model import Model, Slot
 from replication.measure.inputs.sites import Site
 from replication.measure.kernels import Kernels
 from replication.progress import say
@@ -64,15 +64,16 @@ class ResumedEverywhere(PlainEverywhere):
 
     def __init__(self, model: Model, site: Site, contexts: Tensor) -> None:
         below = int(site.depth)
-        super().__init__(model.skipping(below, lambda: self._repeated), site, contexts)
-        Kernels.of(model.device).fuse_gelus(self.model.module)
         last_skipped = Site(below - 1, "post") if below else site
-        self._repeated = self._clean = model.streams(contexts, [last_skipped])[0]
+        self._clean = model.streams(contexts, [last_skipped])[0]
+        self._repeated = Slot(self._clean)
+        super().__init__(model.skipping(below, self._repeated), site, contexts)
+        Kernels.of(model.device).fuse_gelus(self.model.module)
         self._head: nn.Linear = self.model.module.get_output_embeddings()
         self.state_width = self._head.in_features
 
         # A model may scale or cap what its unembedding gives. This one does that alone.
-        self._after_head = model.skipping(len(model.blocks), lambda: self._clean[:1, :1])
+        self._after_head = model.skipping(len(model.blocks), Slot(self._clean[:1, :1]))
         trial = torch.linspace(-100, 100, 8, device=model.device).view(1, 1, -1)
         self._is_raw = self._finished(trial.clone()).equal(trial)
 
@@ -86,7 +87,7 @@ class ResumedEverywhere(PlainEverywhere):
         return self._after_head.all_logits(self.contexts[:1, :1])
 
     def _forward(self, tokens: Tensor) -> Tensor:
-        self._repeated = self._clean.repeat(len(tokens) // len(self._clean), 1, 1)
+        self._repeated.stream = self._clean.repeat(len(tokens) // len(self._clean), 1, 1)
         found: list[Tensor] = []
 
         def keep(states: Tensor) -> None:

@@ -21,11 +21,12 @@ from replication.measure.backends.interface import Backend
 from replication.measure.inputs.hooks import (
     BlockCall,
     StopForward,
+    hook_call,
     hook_output,
     stop,
     stream_of,
 )
-from replication.measure.inputs.model import Model
+from replication.measure.inputs.model import Model, Slot
 from replication.measure.inputs.sites import Site
 from replication.measure.kernels import Kernels
 
@@ -60,9 +61,9 @@ class Replay(Backend):
         self._layers = range(math.floor(steered.depth), math.ceil(furthest.depth))
         self._calls = self.model.block_calls(context[None])
         self._arguments: dict[tuple[int, int], dict[str, Any]] = {}
-        self._end_states = torch.empty(0)
+        self._end = Slot(torch.empty(0))
         if reads_logits:
-            self._head = model.skipping(len(model.blocks), lambda: self._end_states[:, None])
+            self._head = model.skipping(len(model.blocks), self._end)
 
         self._shapes = [part.shape[1:] for part in self._record_prefix(context[None])]
         self._prefix_widths = [shape.numel() for shape in self._shapes]
@@ -84,7 +85,7 @@ class Replay(Backend):
         return self._replay(records, contexts, vectors, to_end)[-1]
 
     def logits(self, end_states: Tensor) -> Tensor:
-        self._end_states = end_states
+        self._end.stream = end_states[:, None]
         return self._head.logits(end_states.new_zeros(len(end_states), 1, dtype=torch.long))
 
     def _prefix(self, records: Tensor) -> list[Tensor]:
@@ -105,7 +106,7 @@ class Replay(Backend):
         with ExitStack() as hooks, suppress(StopForward):
             for layer in self._layers:
                 block, hook = self.model.blocks[layer], partial(enter, layer)
-                hooks.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+                hooks.enter_context(hook_call(block, hook))
             hooks.enter_context(hook_output(block, stop))
             self.model.logits(tokens)
         if len(prefix) != 1 + 2 * len(self._layers):

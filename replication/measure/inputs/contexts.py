@@ -1,21 +1,19 @@
 """The three ways to cut texts into contexts of one length."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, dropwhile, groupby, islice, repeat
 from typing import Any
 
 import torch
 
 from replication.errors import ReplicationError
-from replication.measure.inputs.corpus import read_texts
+from replication.measure.inputs.corpus import Text, read_texts
 from replication.study.corpus import Corpus
 from replication.study.schema import Cut
 
 TEXTS_PER_CALL = 256
 # A text of more characters than this is tokenized only as far as it is read.
 LONG_TEXT = 4096
-# A corpus that is too short is never told to use less than these.
-FEWEST_CONTEXTS, FEWEST_CONTEXT_TOKENS = 48, 8
 
 
 def cut_contexts(
@@ -24,7 +22,7 @@ def cut_contexts(
     """Every context that a corpus gives, in order."""
     opening = [_special_token(tokenizer, "bos")] if bos else []
     width = length - len(opening)
-    texts = _tokenized(corpus, tokenizer)
+    texts = _tokenized(corpus, tokenizer, [] if cut == "packed" else opening)
     if cut == "unpadded":
         bodies = _unpadded(texts, width, set(tokenizer.all_special_ids))
     elif cut == "padded":
@@ -36,34 +34,20 @@ def cut_contexts(
 
 
 def take_contexts(
-    corpus: Corpus,
-    tokenizer: Any,
-    cut: Cut,
-    length: int,
-    bos: bool,
-    count: int,
-    fresh: int = 0,
-    cut_is_fixed: bool = False,
+    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int, fresh: int = 0
 ) -> torch.Tensor:
     """The first `count` contexts, followed by `fresh` more for screening."""
-    needed = count + fresh
-    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), needed))
-    if len(contexts) == needed:
+    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count + fresh))
+    if len(contexts) == count + fresh:
         return torch.tensor(contexts)
-
-    options = _options_that_would_do(corpus, tokenizer, cut, length, bos, needed)
-    if cut_is_fixed and "--cut packed" in options:
-        options.remove("--cut packed")
-    if len(contexts) - fresh >= FEWEST_CONTEXTS:
-        options.insert(0, f"--contexts {len(contexts) - fresh}")
     texts = f"texts of over {corpus.longer_than} characters" if corpus.longer_than else "texts"
     if cut == "unpadded":
         texts = f"distinct {texts} with at least {length - bos} tokens"
     more = f" and {fresh} more for screening" if fresh else ""
-    advice = f" or use {' or '.join(options)}" if options else ""
     raise ReplicationError(
         f"corpus {corpus.name} is too short: its {texts} give {len(contexts)} {cut} contexts "
-        f"and the run needs {count}{more}; add text{advice}"
+        f"and the run needs {count}{more}; add text, or change --contexts, --context-tokens or "
+        "--cut"
     )
 
 
@@ -80,45 +64,6 @@ def take_fresh_contexts(
     return torch.tensor(contexts)
 
 
-def _options_that_would_do(
-    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, needed: int
-) -> list[str]:
-    """Options that would each, alone, give the contexts that are needed."""
-    options = []
-    if cut != "packed" and tokenizer.eos_token_id is not None:
-        packed = cut_contexts(corpus, tokenizer, "packed", length, bos)
-        if _has(packed, needed):
-            options.append("--cut packed")
-    shorter = _widest(corpus, tokenizer, cut, length - bos, needed) + bos
-    if shorter >= FEWEST_CONTEXT_TOKENS:
-        options.append(f"--context-tokens {shorter}")
-    if corpus.longer_than:
-        unfiltered = corpus.model_copy(update={"longer_than": 0})
-        if _has(cut_contexts(unfiltered, tokenizer, cut, length, bos), needed):
-            options.append("--longer-than 0")
-    return options
-
-
-def _widest(corpus: Corpus, tokenizer: Any, cut: Cut, too_wide: int, needed: int) -> int:
-    """The most tokens of text that each of the needed contexts can have; 0 if no number does."""
-    texts = _tokenized(corpus, tokenizer)
-    if cut == "packed":
-        return sum(len(list(text)) + 1 for text in texts) // needed
-    if cut == "unpadded":
-        # Texts that open alike at one width do so at every smaller one.
-        openings = {tuple(islice(text, too_wide)) for text in texts}
-        lengths = sorted(map(len, openings), reverse=True)
-        special = set(tokenizer.all_special_ids)
-        for width in range(lengths[needed - 1] if len(lengths) >= needed else 0, 0, -1):
-            if _has(_unpadded(openings, width, special), needed):
-                return width
-    return 0
-
-
-def _has(contexts: Iterator[list[int]], count: int) -> bool:
-    return next(islice(contexts, count - 1, None), None) is not None
-
-
 def _special_token(tokenizer: Any, kind: str) -> int:
     # Tokenizers with no BOS token open a text with end-of-text, as in TransformerLens.
     for token in (getattr(tokenizer, f"{kind}_token_id"), tokenizer.eos_token_id):
@@ -128,19 +73,38 @@ def _special_token(tokenizer: Any, kind: str) -> int:
 
 
 def _encode(texts: list[str], tokenizer: Any) -> list[list[int]]:
-    if not texts:
-        return []
-    # A text that spells out a special token is still text.
-    encoded = tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)
+    # A text that spells out a special token is still text, unless it may be a chat's marker.
+    split = not tokenizer.chat_template
+    encoded = tokenizer(texts, add_special_tokens=False, split_special_tokens=split, verbose=False)
     return list(encoded["input_ids"])
 
 
-def _tokenized(corpus: Corpus, tokenizer: Any) -> Iterator[Iterable[int]]:
-    texts = read_texts(corpus)
-    while batch := list(islice(texts, TEXTS_PER_CALL)):
-        short = iter(_encode([text for text in batch if len(text) <= LONG_TEXT], tokenizer))
-        for text in batch:
-            yield next(short) if len(text) <= LONG_TEXT else _tokens_on_demand(text, tokenizer)
+def _tokenized(corpus: Corpus, tokenizer: Any, opening: list[int]) -> Iterator[Iterable[int]]:
+    """Each text's tokens. Token ids and chats may hold the `opening` already, and lose it here."""
+    held = opening if tokenizer.chat_template else []
+    for is_short, group in groupby(read_texts(corpus), _is_short_string):
+        if is_short:
+            while batch := list(map(str, islice(group, TEXTS_PER_CALL))):
+                yield from (_without(held, tokens) for tokens in _encode(batch, tokenizer))
+            continue
+        for text in group:
+            if isinstance(text, str):
+                yield _without(held, _tokens_on_demand(text, tokenizer))
+            else:
+                yield _without(opening, _without_padding(text, tokenizer.pad_token_id))
+
+
+def _is_short_string(text: Text) -> bool:
+    return isinstance(text, str) and len(text) <= LONG_TEXT
+
+
+def _without(opening: list[int], tokens: Iterable[int]) -> Iterator[int]:
+    return dropwhile(lambda token: token in opening, tokens)
+
+
+def _without_padding(tokens: tuple[int, ...], padding: int | None) -> tuple[int, ...]:
+    places = [place for place, token in enumerate(tokens) if token != padding]
+    return tokens[places[0] : places[-1] + 1] if places else ()
 
 
 def _tokens_on_demand(text: str, tokenizer: Any) -> Iterator[int]:

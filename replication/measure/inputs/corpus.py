@@ -8,6 +8,7 @@ import lzma
 import random
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -23,18 +24,22 @@ ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".7z")
 OPENS_JSON = re.compile(r'\s*(\{\s*("|$)|\[\s*(\{|"[^"]*"\s*[,\]]|$))')
 JSON_STRING = re.compile(r'\s*"(?:[^"\\]++|\\.)*+"\s*')
 LINES_THAT_TELL_THE_FORMAT = 20
+# In characters. A few compressed megabytes can hold a line that fills the memory.
+LONGEST_TEXT = 5_000_000
+# A Parquet file's pages are unpacked whole. Real text shrinks by under ten times.
+PARQUET_BYTES, PARQUET_RATIO = 100_000_000, 100
+
+Text = str | tuple[int, ...]
+"""Characters, or token ids."""
 
 
-def read_texts(corpus: Corpus) -> Iterator[str]:
+def read_texts(corpus: Corpus) -> Iterator[Text]:
     """The texts that the study keeps, in its order."""
-    raw = _all_texts(corpus)
-    cleaned = (
-        " ".join(text.split()) if corpus.collapse_whitespace else text.strip() for text in raw
-    )
+    cleaned = (_cleaned(text, corpus) for text in _all_texts(corpus))
     texts = (text for text in cleaned if len(text) > corpus.longer_than)
     if corpus.first_distinct is None:
         return texts
-    distinct: dict[str, None] = {}
+    distinct: dict[Text, None] = {}
     for text in texts:
         distinct[text] = None
         if len(distinct) == corpus.first_distinct:
@@ -45,7 +50,15 @@ def read_texts(corpus: Corpus) -> Iterator[str]:
     return iter(kept)
 
 
-def _all_texts(corpus: Corpus) -> Iterator[str]:
+def _cleaned(text: Text, corpus: Corpus) -> Text:
+    if isinstance(text, str):
+        return " ".join(text.split()) if corpus.collapse_whitespace else text.strip()
+    if corpus.longer_than:
+        raise ReplicationError(f"corpus {corpus.name}: holds tokens; leave out --longer-than")
+    return text
+
+
+def _all_texts(corpus: Corpus) -> Iterator[Text]:
     what = f"corpus {corpus.file}" if corpus.file else f"dataset '{corpus.name}'"
     with loading(what):
         if corpus.records is not None:
@@ -74,7 +87,7 @@ OPENERS: dict[str, Any] = {
 }
 
 
-def _line_texts(path: Path, field: str | None, what: str) -> Iterator[str]:
+def _line_texts(path: Path, field: str | None, what: str) -> Iterator[Text]:
     opener = OPENERS.get(path.suffix.lower())
     suffix = Path(path.stem if opener else path.name).suffix.lower()
     if suffix in TABLE_SUFFIXES:
@@ -85,7 +98,7 @@ def _line_texts(path: Path, field: str | None, what: str) -> Iterator[str]:
         raise ReplicationError(f"{what}: is an archive; unpack it and name one file")
     try:
         with io.TextIOWrapper(opener(path) if opener else path.open("rb"), "utf-8-sig") as file:
-            lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+            lines = _numbered_lines(file, what)
             opening = list(islice(lines, LINES_THAT_TELL_THE_FORMAT))
             if any(4 * line.count("\0") > len(line) for _, line in opening):
                 raise UnicodeError  # UTF-16 with no byte order mark can pass for UTF-8.
@@ -102,6 +115,21 @@ def _line_texts(path: Path, field: str | None, what: str) -> Iterator[str]:
         raise ReplicationError(f"{what}: not UTF-8 text; save it as UTF-8") from error
 
 
+def _numbered_lines(file: io.TextIOBase, what: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank. No more of a line is read than the limit."""
+    for number, line in enumerate(iter(partial(file.readline, LONGEST_TEXT + 1), ""), 1):
+        _check_length(len(line) - line.endswith("\n"), f"{what}: line {number}")
+        if not line.isspace():
+            yield number, line
+
+
+def _check_length(length: int, place: str) -> None:
+    if length > LONGEST_TEXT:
+        raise ReplicationError(
+            f"{place}: longer than the limit of {LONGEST_TEXT:,} characters; split it into texts"
+        )
+
+
 def _is_json(lines: Sequence[str]) -> bool:
     """Whether a file that opens with these lines holds JSON, whatever its name says."""
     if not lines:
@@ -112,7 +140,7 @@ def _is_json(lines: Sequence[str]) -> bool:
     return all(JSON_STRING.fullmatch(line) for line in lines)
 
 
-def _json_text(line: str, field: str | None, place: str) -> str:
+def _json_text(line: str, field: str | None, place: str) -> Text:
     try:
         return _text_of(json.loads(line), field, place)
     except json.JSONDecodeError as error:
@@ -121,26 +149,31 @@ def _json_text(line: str, field: str | None, place: str) -> str:
         ) from error
 
 
-def _row_texts(rows: Iterable[object], field: str | None, what: str) -> Iterator[str]:
+def _row_texts(rows: Iterable[object], field: str | None, what: str) -> Iterator[Text]:
     if hasattr(rows, "with_format"):  # A dataset that is set to give tensors or tables.
         rows = rows.with_format(None)
     for index, row in enumerate(rows):
         yield _text_of(row, field, f"{what}: row {index}")
 
 
-def _text_of(record: object, field: str | None, place: str) -> str:
-    """The text of a record that is a string or has fields."""
+def _text_of(record: object, field: str | None, place: str) -> Text:
+    """The text of a record that is one or has fields."""
     name = field or DEFAULT_FIELD
     if isinstance(record, Mapping):
         _check_field(name, record, place)
-        if not isinstance(text := record[name], str):
-            raise ReplicationError(f"{place}: field '{name}' is not text")
-    elif not isinstance(record, str):
-        raise ReplicationError(f"{place}: expected a string, or an object with a field '{name}'")
-    elif field:
+        text, problem = record[name], f"field '{name}' is not text"
+    elif field and isinstance(record, str):
         raise ReplicationError(f"{place}: a string has no field '{field}'; leave out --field")
     else:
         text = record
+        problem = f"expected a string, or an object with a field '{name}', or a row of token ids"
+    if hasattr(text, "tolist"):  # A row of a tensor or an array.
+        text = text.tolist()
+    if isinstance(text, list | tuple) and all(type(id_) is int and id_ >= 0 for id_ in text):
+        return tuple(text)
+    if not isinstance(text, str):
+        raise ReplicationError(f"{place}: {problem}")
+    _check_length(len(text), place)
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -181,14 +214,29 @@ def _downloaded_files(corpus: Corpus, what: str) -> list[Path]:
     return paths
 
 
-def _parquet_texts(paths: Sequence[Path], corpus: Corpus, what: str) -> Iterator[str]:
+def _parquet_texts(paths: Sequence[Path], corpus: Corpus, what: str) -> Iterator[Text]:
     import pyarrow.parquet
 
     field = corpus.field or DEFAULT_FIELD
     files = [pyarrow.parquet.ParquetFile(path) for path in paths]
     for file in files:
         _check_field(field, file.schema_arrow.names, what)
-    batches = (batch for file in files for batch in file.iter_batches(1024, columns=[field]))
+        _check_unpacked_size(file.metadata, field, what)
+    # A row at a time, since a text that is stored once may be repeated in every row.
+    batches = (batch for file in files for batch in file.iter_batches(1, columns=[field]))
     rows = (row for batch in batches for row in batch.to_pylist())
     count = round(corpus.share * sum(file.metadata.num_rows for file in files))
     return _row_texts(islice(rows, count), field, what)
+
+
+def _check_unpacked_size(metadata: Any, field: str, what: str) -> None:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            limit = max(PARQUET_BYTES, PARQUET_RATIO * column.total_compressed_size)
+            is_read = f"{column.path_in_schema}.".startswith(f"{field}.")
+            if is_read and column.total_uncompressed_size > limit:
+                raise ReplicationError(
+                    f"{what}: field '{field}' unpacks to {column.total_uncompressed_size:,} bytes "
+                    f"in one row group, past the limit of {PARQUET_RATIO} times its size; "
+                    "split its texts, and save it in smaller row groups"
+                )

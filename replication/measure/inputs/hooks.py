@@ -54,6 +54,11 @@ def with_stream(output: Any, stream: Tensor) -> Any:
     return stream if isinstance(output, Tensor) else (stream, *output[1:])
 
 
+def hook_call(block: nn.Module, hook: Callable[..., Any]) -> RemovableHandle:
+    """`hook` gets the block, its `args` and its `kwargs`, before any hook of the model's own."""
+    return block.register_forward_pre_hook(hook, prepend=True, with_kwargs=True)
+
+
 def hook_input(block: nn.Module, hook: Hook) -> RemovableHandle:
     def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args:

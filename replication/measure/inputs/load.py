@@ -14,11 +14,13 @@ from replication.measure.digest import digest
 from replication.measure.health import check_known_values
 from replication.measure.inputs.contexts import take_contexts, take_fresh_contexts
 from replication.measure.inputs.corpus import read_texts
+from replication.measure.inputs.loaded_model import open_model
 from replication.measure.inputs.model import Model
-from replication.measure.inputs.model_files import ModelSource, official_name
+from replication.measure.inputs.model_files import OpenedModel, official_name
 from replication.measure.inputs.sae import Dictionary, load_dictionary
 from replication.measure.inputs.sae_files import recorded_revision, share_threshold
 from replication.measure.inputs.sites import Site, check_sites
+from replication.measure.inputs.wrappers import is_bridge
 from replication.study.schema import Study
 
 
@@ -68,10 +70,8 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
     saes = (steered, downstream) if downstream else (steered,)
     check_known_values(steered, study.known)
     is_on_hub = "model" not in given and not Path(study.model).is_dir()
-    if study.revision and not is_on_hub:
-        raise ReplicationError("revision: only a model that is named on the Hub has revisions")
-    revision = (study.revision or _recorded_revision(saes, study.model)) if is_on_hub else None
-    source = ModelSource(study.model, revision, given.get("model"))
+    revision = study.revision or (_recorded_revision(saes, study.model) if is_on_hub else None)
+    source = open_model(study.model, revision, given)
     if downstream:
         check_sites(steered.site, last := downstream.site, source.block_count)
     else:
@@ -85,14 +85,15 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
             f"features: no feature {study.features[-1]}; {steered.label} has {steered.d_sae}"
         )
 
-    tokenizer = source.load_tokenizer(given.get("tokenizer"))
+    tokenizer = source.load_tokenizer()
     bos = _opens_with_bos(study, steered, saes[-1])
     tokens = _contexts(study, tokenizer, bos)
     model = source.load(device, None if study.needs_whole_model else last.block + 1)
     _check_width(saes, source, model.d_model)
     model.check_tokens(tokens)
     model.locate([steered.site, last])
-    centred = model.can_centre and _is_centred(study, saes)
+    has_no_mean = is_bridge(given.get("model")) and model.is_centred
+    centred = model.can_centre and _is_centred(study, saes, has_no_mean)
     own, fresh_tokens = tokens[: study.contexts], tokens[study.contexts :]
     return Inputs(
         model,
@@ -149,7 +150,7 @@ def _load_saes(
     return saes["steered"], saes.get("downstream")
 
 
-def _check_width(saes: tuple[Dictionary, ...], source: ModelSource, width: int | None) -> None:
+def _check_width(saes: tuple[Dictionary, ...], source: OpenedModel, width: int | None) -> None:
     for dictionary in saes:
         if width is not None and (d_in := dictionary.sae.cfg.d_in) != width:
             raise ReplicationError(
@@ -173,7 +174,7 @@ def _recorded_revision(saes: tuple[Dictionary, ...], model: str) -> str | None:
 
 
 def _other_model(
-    study: Study, saes: tuple[Dictionary, ...], source: ModelSource, revision: str | None
+    study: Study, saes: tuple[Dictionary, ...], source: OpenedModel, revision: str | None
 ) -> str | None:
     """What an SAE was trained on, if that is another model or revision and the study allows it."""
     ours = source.hub_name
@@ -209,7 +210,11 @@ def _opens_with_bos(study: Study, steered: Dictionary, downstream: Dictionary) -
     return False not in said
 
 
-def _is_centred(study: Study, saes: tuple[Dictionary, ...]) -> bool:
+def _is_centred(study: Study, saes: tuple[Dictionary, ...], has_no_mean: bool) -> bool:
+    """`has_no_mean` says that the model is a bridge whose weights are centred."""
+    if has_no_mean:
+        _refuse_raw_readers(study, saes)
+        return True
     centred = study.centred
     for dictionary in saes:
         loaded_with = dictionary.metadata.model_from_pretrained_kwargs
@@ -230,3 +235,16 @@ def _is_centred(study: Study, saes: tuple[Dictionary, ...]) -> bool:
             )
         centred = says
     return bool(centred)
+
+
+def _refuse_raw_readers(study: Study, saes: tuple[Dictionary, ...]) -> None:
+    says = {"the setting 'centred'": study.centred}
+    for dictionary in saes:
+        loaded_with = dictionary.metadata.model_from_pretrained_kwargs or {}
+        says[dictionary.label] = loaded_with.get("center_writing_weights")
+    for reader, centred in says.items():
+        if centred is False:
+            raise ReplicationError(
+                f"{reader} asks for a stream that is not centred, and the model's weights are "
+                "centred; load it with center_writing_weights=False, or give its name"
+            )

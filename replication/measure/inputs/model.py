@@ -1,11 +1,11 @@
 """A causal language model, as a list of blocks along one residual stream."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from copy import copy, deepcopy
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any
 
 import torch
@@ -16,11 +16,14 @@ from transformers.pytorch_utils import Conv1D
 from replication.errors import ReplicationError, cause
 from replication.measure.digest import digest
 from replication.measure.inputs import hooks
+from replication.measure.inputs.copies import copy_module
 from replication.measure.inputs.hooks import BlockCall, Hook, StopForward
 from replication.measure.inputs.sites import Site
 
 # Any tokens show how a model calls its blocks. Two sizes that differ tell rows from positions.
 SAMPLE_ROWS, SAMPLE_TOKENS = 3, 2
+# Of the stream's deviation. Centred weights leave less than this mean, even in bfloat16.
+ROUNDED_MEAN = 2e-3
 # These say where a model came from, and nothing of what it computes.
 PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version")
 # What architectures call the matrix through which an MLP reads the stream.
@@ -29,6 +32,16 @@ MLP_INPUTS = ("c_fc", "dense_h_to_4h", "fc1", "fc_in", "up_proj", "gate_up_proj"
 
 def centre(stream: Tensor) -> Tensor:
     return stream - stream.mean(-1, keepdim=True)
+
+
+@dataclass
+class Slot:
+    """The stream that skipped blocks give.
+
+    A closure over the slot's owner would make a cycle, which keeps the weights after a run.
+    """
+
+    stream: Tensor
 
 
 class Model:
@@ -64,6 +77,10 @@ class Model:
         """A hash of all that decides the stream up to a site, however deep the model is loaded."""
         return digest(self._digests[: through.block + 2])
 
+    def add_to_digest(self, change: str) -> None:
+        """Tell this model from others that have the same configuration and weights."""
+        self._digests[0] = digest([self._digests[0], change])
+
     def _content_digests(self) -> list[str]:
         """Of all but the blocks, and then of each block."""
         settings = self.module.config.to_diff_dict()
@@ -86,7 +103,10 @@ class Model:
 
     def check_tokens(self, tokens: Tensor) -> None:
         if tokens.max() >= self.d_vocab:
-            raise ReplicationError(f"{self.label}: its tokenizer has tokens that it lacks")
+            raise ReplicationError(
+                f"{self.label} has {self.d_vocab} tokens, and the corpus gives token "
+                f"{int(tokens.max())}; use the model's own tokenizer"
+            )
 
     @contextmanager
     def hooked(self, site_hooks: Iterable[tuple[Site, Hook]]) -> Iterator[None]:
@@ -141,8 +161,7 @@ class Model:
 
         with ExitStack() as handles, suppress(StopForward):
             for number, block in enumerate(self.blocks):
-                hook = partial(watch, number)
-                handles.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
+                handles.enter_context(hooks.hook_call(block, partial(watch, number)))
                 handles.enter_context(hooks.hook_output(block, outputs.append))
             if not self.is_whole:
                 handles.enter_context(hooks.hook_output(self.blocks[-1], hooks.stop))
@@ -169,31 +188,49 @@ class Model:
         shift = clean.std()
         return hooks.arrives_whole(shift, call.output(block, shift) - clean)
 
+    @cached_property
+    def is_centred(self) -> bool:
+        """Whether its weights write no mean to the stream, as in a processed bridge."""
+        streams = torch.cat([call.stream for call in self._calls.values()])
+        return bool((streams.mean(-1).abs() <= ROUNDED_MEAN * streams.std(-1)).all())
+
     def mlp_inputs(self, first: int, end: int) -> list[Tensor]:
         """The input weights, width by neurons, of the MLPs from block `first` up to block `end`."""
         weights = []
         for block in self.blocks[first:end]:
-            for path, part in block.named_modules():
-                if path.rpartition(".")[2] in MLP_INPUTS and isinstance(part, nn.Linear | Conv1D):
-                    weights.append(part.weight.T if isinstance(part, nn.Linear) else part.weight)
-        return [weight for weight in weights if len(weight) == self.d_model]
+            for path, part in block.named_modules(remove_duplicate=False):
+                if path.rpartition(".")[2] in MLP_INPUTS:
+                    weights.append(self._matrix_of(part))
+        return [weight for weight in weights if weight is not None and len(weight) == self.d_model]
+
+    def _matrix_of(self, layer: nn.Module) -> Tensor | None:
+        if type(layer) is nn.Linear:
+            return layer.weight.T
+        if type(layer) is Conv1D:
+            return layer.weight
+        # An adapter or a bridge holds the matrix in parts, so it is read off the layer's output.
+        with suppress(RuntimeError, TypeError):
+            basis = torch.eye(self.d_model + 1, self.d_model, device=self.device)
+            outputs: Tensor = layer(basis[None])[0]
+            return outputs[:-1] - outputs[-1]
+        return None
 
     def twin(self) -> "Model":
         """A model whose modules may be changed. It shares this one's weights."""
-        tensors = chain(self.module.parameters(), self.module.buffers())
         twin = copy(self)
-        twin.module = deepcopy(self.module, {id(tensor): tensor for tensor in tensors})
+        twin.module = copy_module(self.module)
         twin.blocks = list(twin.module.get_submodule(self._blocks_path))[: len(self.blocks)]
         return twin
 
-    def skipping(self, blocks: int, stream: Callable[[], Tensor]) -> "Model":
-        """A twin whose first blocks do not run, and give this stream as their output."""
+    def skipping(self, blocks: int, slot: Slot) -> "Model":
+        """A twin whose first blocks do not run, and give the slot's stream as their output."""
         twin = self.twin()
         if blocks:
             call = self._calls[blocks - 1]
             output = self.blocks[blocks - 1](call.stream, **call.arguments)
             for block in twin.blocks[:blocks]:
-                block.forward = lambda *_, **__: hooks.with_stream(output, stream())
+                block.forward = lambda *_, **__: hooks.with_stream(output, slot.stream)
+                block._forward_hooks.clear()  # The stream has been through them already.
         return twin
 
 

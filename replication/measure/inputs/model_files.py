@@ -1,5 +1,6 @@
 """Loading a Hugging Face model in float32, straight to its device and only as deep as needed."""
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 from transformer_lens.supported_models import MODEL_ALIASES
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from replication.errors import ReplicationError
 from replication.measure.inputs.hub import loading
@@ -20,51 +21,25 @@ def official_name(name: str) -> str:
     return next((official for official, aliases in MODEL_ALIASES.items() if name in aliases), name)
 
 
-class ModelSource:
-    """A model on the Hub, in a folder or in the caller's hands. Opening it reads no weights."""
+class OpenedModel(ABC):
+    """What is known of a model before its weights are read, and a way to read them."""
 
-    def __init__(self, name: str, revision: str | None = None, given: object = None) -> None:
-        self.name, self.label = name, f"model '{name}'"
-        if revision:
-            self.label += f" at revision '{revision}'"
-        self._given = _checked(given)
-        self._hub: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
-        if name.startswith((".", "/", "~")) and not Path(name).is_dir():
-            raise ReplicationError(f"model: no such folder: {name}")
-        with loading(self.label):
-            if self._given is None:
-                config = AutoConfig.from_pretrained(official_name(name), **self._hub)
-            else:
-                config = deepcopy(self._given.config)
-            with torch.device("meta"):
-                self._skeleton = AutoModelForCausalLM.from_config(
-                    config, attn_implementation="eager", trust_remote_code=False
-                )
-        self.config = self._skeleton.config.get_text_config(decoder=True)
-        self._blocks_path = self._find_blocks()
-        self.block_count = len(self._skeleton.get_submodule(self._blocks_path))
-
-    @property
-    def hub_name(self) -> str | None:
+    def __init__(self, label: str, name: str, skeleton: Any) -> None:
+        """`skeleton` has the model's modules. Its weights need not be there."""
+        self.label, self._skeleton = label, skeleton
+        self.hub_name = name if name and not Path(name).is_dir() else None
         """Its name on the Hub, if it has one. A folder's name says nothing of the weights in it."""
-        name = self.name if self._given is None else self._given.name_or_path
-        return name if name and not Path(name).is_dir() else None
+        self.config = skeleton.config.get_text_config(decoder=True)
+        self._blocks_path = self._find_blocks()
+        self.block_count = len(skeleton.get_submodule(self._blocks_path))
 
     def check_context_length(self, tokens: int) -> None:
         most = getattr(self.config, "max_position_embeddings", None) or tokens
         if 0 < most < tokens:
             raise ReplicationError(f"context_tokens: the model reads at most {most} tokens")
 
-    def load_tokenizer(self, given: object = None) -> Any:
-        """The model's own, unless the caller has given one."""
-        if given is not None:
-            return given
-        with loading(f"the tokenizer of {self.label}"):
-            tokenizer = AutoTokenizer.from_pretrained(official_name(self.name), **self._hub)
-        # Without tokenizer files, transformers makes up one that knows only special tokens.
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise ReplicationError(f"{self.label} has no tokenizer files")
-        return tokenizer
+    @abstractmethod
+    def load_tokenizer(self) -> Any: ...
 
     def load(self, device: torch.device, blocks: int | None = None) -> Model:
         """The model with all its blocks, or with the first `blocks` where it runs that way."""
@@ -75,15 +50,14 @@ class ModelSource:
                 return self._load(device, blocks)
         return self._load(device, self.block_count)
 
-    def _load(self, device: torch.device, blocks: int) -> Model:
+    @abstractmethod
+    def _load(self, device: torch.device, blocks: int) -> Model: ...
+
+    def _read(self, origin: str | None, device: torch.device, blocks: int, **keys: Any) -> Model:
+        """The skeleton's class, built by `from_pretrained` with these keys."""
         kind = type(self._skeleton)
         if blocks < self.block_count:
             kind = _cut_short(kind, self._blocks_path, blocks)
-        if self._given is None:
-            origin, keys = official_name(self.name), self._hub | {"use_safetensors": True}
-        else:
-            # A model of our own on the caller's tensors has none of their hooks, modes or kernels.
-            origin, keys = None, {"state_dict": self._given.state_dict()}
         with loading(self.label):
             module, report = kind.from_pretrained(
                 origin,
@@ -111,16 +85,33 @@ class ModelSource:
         return str(max(lists, key=lists.__getitem__))
 
 
-def _checked(given: object) -> Any:
-    if given is not None and not isinstance(given, PreTrainedModel):
-        raise ReplicationError(
-            f"model: expected a Hugging Face causal language model, not a {type(given).__name__}"
-        )
-    if isinstance(given, PreTrainedModel) and hasattr(given.base_model, "layers_are_rescaled"):
-        raise ReplicationError(
-            "model: RWKV rewrites its weights as it runs; give its name or folder"
-        )
-    return given
+class ModelSource(OpenedModel):
+    """A model on the Hub or in a folder."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        label = f"model '{name}' at revision '{revision}'" if revision else f"model '{name}'"
+        self._origin = official_name(name)
+        self._hub: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+        if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+            raise ReplicationError(f"model: no such folder: {name}")
+        with loading(label):
+            config = AutoConfig.from_pretrained(self._origin, **self._hub)
+            with torch.device("meta"):
+                skeleton = AutoModelForCausalLM.from_config(
+                    config, attn_implementation="eager", trust_remote_code=False
+                )
+        super().__init__(label, name, skeleton)
+
+    def load_tokenizer(self) -> Any:
+        with loading(f"the tokenizer of {self.label}"):
+            tokenizer = AutoTokenizer.from_pretrained(self._origin, **self._hub)
+        # Without tokenizer files, transformers makes up one that knows only special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise ReplicationError(f"{self.label} has no tokenizer files")
+        return tokenizer
+
+    def _load(self, device: torch.device, blocks: int) -> Model:
+        return self._read(self._origin, device, blocks, use_safetensors=True, **self._hub)
 
 
 def _cut_short(kind: Any, path: str, blocks: int) -> Any:

@@ -24,6 +24,7 @@ from sae_lens.registry import SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY
 from replication.errors import ReplicationError
 from replication.files import expand_home
 from replication.measure.inputs.hub import loading
+from replication.measure.inputs.sites import BLOCK_MODULE
 
 CONFIG, SAELENS_WEIGHTS, SPARSIFY_WEIGHTS = "cfg.json", "sae_weights.safetensors", "sae.safetensors"
 # A SAELens checkpoint's scale of its inputs, and the settings of the run above a sparsify folder.
@@ -36,11 +37,6 @@ LAYOUTS = (
 UNFOLDED_NORMALIZATIONS = ("expected_average_only_in", "covariance_whitening")
 # The files of these loaders were trained on a Hugging Face model, and say nothing of BOS.
 HUGGING_FACE_LOADERS = ("dictionary_learning_1", "qwen_scope", "goodfire", "deepseek_r1")
-# A block by its module's name in a Hugging Face model: layers.3, model.layers.3, transformer.h.3.
-BLOCK_MODULE = re.compile(
-    r"(?:(?:model|transformer|gpt_neox|decoder|language_model)\.)*"
-    r"(?:layers|h|blocks)\.(\d+)(?:\.output)?"
-)
 # The training steps at which Pythia was saved. Its first version lacks those below 1,000.
 PYTHIA_STEPS = [0, *(2**power for power in range(10)), *range(1000, 143_001, 1000)]
 BRIDGE_HOOK = re.compile(r"blocks\.(\d+)\.hook_(in|out)")

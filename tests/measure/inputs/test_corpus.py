@@ -4,6 +4,7 @@ import json
 import lzma
 import os
 import random
+import tracemalloc
 
 import huggingface_hub.constants
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow
 import pytest
 
 from replication import ReplicationError
+from replication.measure.inputs import corpus as product
 from replication.measure.inputs.corpus import read_texts
 from replication.study.corpus import Corpus, check_corpus_file
 from replication.study.load import corpus_from
@@ -75,6 +77,39 @@ def test_a_corpus_as_people_save_it_gives_the_same_texts(name, content, tmp_path
 def test_a_corpus_that_cannot_be_read_names_the_place(name, content, cause, tmp_path):
     with pytest.raises(ReplicationError, match=f"{name}.*{cause}"):
         list(read_texts(corpus(tmp_path, content, name)))
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "place"),
+    [
+        ("a.txt", lambda texts: "\n".join(texts), "line 2"),
+        ("a.parquet", lambda texts: pd.DataFrame({"text": texts}).to_parquet(), "row 1"),
+    ],
+)
+def test_a_text_may_be_as_long_as_the_limit(name, save, place, tmp_path, monkeypatch):
+    monkeypatch.setattr(product, "LONGEST_TEXT", 10)
+    assert list(read_texts(corpus(tmp_path, save(["é" * 10] * 2), name))) == ["é" * 10] * 2
+    with pytest.raises(ReplicationError, match=f"{name}: {place}: longer than the limit of 10 ch"):
+        list(read_texts(corpus(tmp_path, save(["a", "a" * 11]), name)))
+
+
+def test_a_compressed_line_past_the_limit_is_refused_before_it_is_unpacked(tmp_path):
+    source = corpus(tmp_path, gzip.compress(b"a" * 10**6) * 200, "a.gz")
+    tracemalloc.start()
+    with pytest.raises(ReplicationError, match="line 1: longer than the limit of 5,000,000"):
+        next(read_texts(source))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * 10**6
+
+
+def test_parquet_that_unpacks_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
+    monkeypatch.setattr(product, "PARQUET_BYTES", 1000)
+    table = pd.DataFrame({"text": ["a" * 10**6], "title": ["b"]})
+    content = table.to_parquet(compression="zstd")
+    assert list(read_texts(corpus(tmp_path, content, "a.parquet", field="title"))) == ["b"]
+    with pytest.raises(ReplicationError, match=r"field 'text' unpacks to 1,000,\d+ bytes"):
+        next(read_texts(corpus(tmp_path, content, "a.parquet")))
 
 
 def test_a_dataset_is_streamed_from_its_split(tmp_path, monkeypatch):
