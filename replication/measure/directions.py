@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from torch import Tensor
 
 from replication.errors import ReplicationError, cause
@@ -74,7 +73,7 @@ def _as_rows(directions: Any, width: int) -> tuple[list[Any], Tensor]:
 
 def _named_vectors(directions: Any, width: int) -> list[tuple[Any, Any]]:
     """From one vector, several, a mapping or a Series of them, or a frame."""
-    if sparse.issparse(directions):
+    if hasattr(directions, "toarray"):  # SciPy's sparse arrays.
         directions = directions.toarray()
     if hasattr(directions, "to_pandas"):  # polars, Arrow and xarray.
         directions = directions.to_pandas()
@@ -85,10 +84,11 @@ def _named_vectors(directions: Any, width: int) -> list[tuple[Any, Any]]:
         return list(directions.items())
     if isinstance(directions, Iterator):
         directions = list(directions)
-    is_series = isinstance(directions, pd.Series)
-    if not np.iterable(directions) or not any(map(_has_entries, directions)):
-        return [(directions.name if is_series and directions.name is not None else 0, directions)]
-    return list(directions.items() if is_series else enumerate(directions))
+    is_one = not np.iterable(directions) or not any(map(_has_entries, directions))
+    if isinstance(directions, pd.Series):
+        name = 0 if directions.name is None else directions.name
+        return [(name, directions)] if is_one else list(directions.items())
+    return list(enumerate([directions] if is_one else directions))
 
 
 def _has_entries(value: Any) -> bool:

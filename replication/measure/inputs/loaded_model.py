@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.hooks import remove_hook_from_module
+from accelerate.hooks import remove_hook_from_module  # type: ignore[import-untyped]
 from torch import Tensor, nn
 
 from replication.errors import ReplicationError
@@ -59,18 +59,19 @@ class LoadedModel(OpenedModel):
 
     def _check_copy(self, given: Any, inner: Any) -> None:
         tokens = self._trial.to(inner.device)
-        with ExitStack() as modes, torch.compiler.set_stance("force_eager"):
-            for part in {*given.modules(), *inner.modules()}:
-                modes.callback(setattr, part, "training", part.training)
-                part.training = False
-            theirs = stream_of(given(tokens, use_cache=False)).float()
+        with torch.compiler.set_stance("force_eager"):
+            # Before the modes change: a closure in the copy may call the caller's own dropout.
             ours = stream_of(self._skeleton(tokens, use_cache=False)).float()
+            with ExitStack() as modes:
+                for part in {*given.modules(), *inner.modules()}:
+                    modes.callback(setattr, part, "training", part.training)
+                    part.training = False
+                theirs = stream_of(given(tokens, use_cache=False)).float()
         if ours.shape != theirs.shape or ours.dist(theirs) > COPY_TOLERANCE * theirs.norm():
             raise ReplicationError(
-                f"{self.label}: a copy of its {type(inner).__name__} gives other logits than it "
-                "does, as when a wrapper adds a prompt or has hooks of its own, or when a hook is "
-                "random, keeps state or looks its module up; make the change a part of the "
-                f"{type(inner).__name__}'s modules, or remove it"
+                f"{self.label} gives other logits than a copy of its {type(inner).__name__}, as "
+                "when a wrapper adds a prompt, or when added code is random or keeps state; "
+                "call eval(), and move the change into the model's layers or remove it"
             )
 
     def _load(self, device: torch.device, blocks: int) -> Model:
@@ -84,7 +85,15 @@ class LoadedModel(OpenedModel):
                 module.get_submodule(self._blocks_path)[number] = nn.Identity()
             module = copy_module(module, to_float32)
             code = added_code(module)
-        model = Model(module, self._blocks_path, blocks, self.label, device)
+        try:
+            model = Model(module, self._blocks_path, blocks, self.label, device)
+        except ReplicationError as error:
+            if not code:
+                raise
+            raise ReplicationError(
+                f"{error}; its hooks and `forward` methods run in a float32 copy on {device}, so "
+                "they must reach its layers through `self` and not through a saved variable"
+            ) from error
         stock = None if code else self._stock_model(model)
         if stock and self._outputs(stock).equal(self._outputs(model)):
             return stock  # It shares its identity and its clean pass with its files.

@@ -231,6 +231,17 @@ def noisy(model):
     return model
 
 
+def closure_over_dropout(model):
+    adapter(model)
+    own_forward(model)
+    return model.train()
+
+
+def closure_over_the_model(model):
+    model.forward = lambda *args, forward=model.forward, **keys: forward(*args, **keys)
+    return model
+
+
 def quantised(model):
     model.config.quantization_config = BitsAndBytesConfig(load_in_8bit=True)
     return model
@@ -246,6 +257,8 @@ def with_int8_weight(model):
     [
         (partial(Wrapper, prompt=2), "gives other logits .* adds a prompt"),
         (noisy, "gives other logits .* random"),
+        (closure_over_dropout, r"gives other logits .* call eval\(\)"),
+        (closure_over_the_model, "do not run once each .* through `self`"),
         (quantised, "is quantised.*dequantize"),
         (with_int8_weight, "is quantised"),
         (partial(cpu_offload, execution_device=CPU), "offloaded.*without device_map"),
@@ -254,7 +267,7 @@ def with_int8_weight(model):
 )
 def test_what_cannot_be_copied_is_refused_by_name(spoil, cause, llama):
     with pytest.raises(ReplicationError, match=cause):
-        LoadedModel("given", spoil(model_of(llama)), WORDS)
+        LoadedModel("given", spoil(model_of(llama)), WORDS).load(CPU)
 
 
 def bridge_of(study, kind=TransformerBridge, processed=False):
