@@ -88,7 +88,7 @@ def _check(name, args, tensors):
         raise TypeError("can't convert a CUDA tensor to numpy")
     if name in WAIT_FOR_THE_DEVICE or (name == "__getitem__" and tensors[-1].dtype == torch.bool):
         _log("download", tensors[0])
-    if not on_host:
+    if not on_host or name.endswith("_like"):  # Those read only a shape.
         return
     if name in ("__getitem__", "__setitem__"):
         # Indices may come from the host. Values may too, but only into a plain slice.
