@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         rank_directions,
         run,
         save_reports,
+        verify,
     )
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "rank_directions",
     "run",
     "save_reports",
+    "verify",
 ]
 
 

@@ -23,6 +23,8 @@ from replication.report.notebook import DisplayedAssessment
 from replication.study.corpus import check_corpus_file
 from replication.study.load import resolve_for_directions, resolve_study
 from replication.study.objects import plain_ids, split_objects
+from replication.verification.result import Verification
+from replication.verification.rows import choose_rows
 
 if TYPE_CHECKING:
     import torch
@@ -118,6 +120,62 @@ def save_reports(assessments: Sequence[Assessment], out: PathLike) -> None:
     evidences = told_apart([one.evidence for one in assessments])
     pairs = zip(assessments, evidences, strict=True)
     write_reports([replace(one, evidence=evidence) for one, evidence in pairs], folder)
+
+
+def verify(
+    run: Source,
+    *,
+    against: Source | None = None,
+    columns: Mapping[str, str] | None = None,
+    rows: int | None = None,
+    features: Iterable[int] | None = None,
+    all_contexts: bool = False,
+    model: Any = None,
+    tokenizer: Any = None,
+    steered: Any = None,
+    downstream: Any = None,
+    corpus: Any = None,
+    device: "str | torch.device | None" = None,
+) -> Verification:
+    """Recompute some rows of a run folder from its model, or compare it `against` another.
+
+    Five rows are drawn, unless `rows` gives another number or `features` names them.
+    `all_contexts` runs every context, to check all frequencies and the panel. `model` (with
+    `tokenizer`, if it is loaded), `steered`, `downstream` and `corpus` take the place of what the
+    run names, where that has moved or was given in Python.
+
+    With `against`, no model is loaded, and either side may be a run folder, a table's file or a
+    DataFrame. `columns` maps our column names to a table's own.
+
+    The result has `passed`, and prints all that was and was not checked. Nothing is written.
+    """
+    places = {"model": model, "steered": steered, "downstream": downstream, "corpus": corpus}
+    given = {
+        key: one for key, one in (places | {"tokenizer": tokenizer}).items() if one is not None
+    }
+    if against is not None:
+        if given or all_contexts or any(one is not None for one in (rows, features, device)):
+            raise ReplicationError("--against loads no model, and takes no option but --column")
+
+        from replication.verification.compare import compare
+
+        first, second = (
+            _path(one) if isinstance(one, str | os.PathLike) else one for one in (run, against)
+        )
+        return compare(first, second, columns or {})
+    if columns:
+        raise ReplicationError("--column goes with --against")
+    if not isinstance(run, str | os.PathLike) or _path(run).is_file():
+        raise ReplicationError("only a run folder can be recomputed; a table needs --against")
+    evidence = load_evidence(_path(run))
+    ids = choose_rows(evidence, rows, None if features is None else plain_ids(features))
+
+    from replication.measure.state import own_state
+
+    with own_state(device) as chosen_device:
+        from replication.verification.recompute import recompute
+
+        return recompute(evidence, ids, all_contexts, given, chosen_device)
 
 
 def rank(

@@ -158,6 +158,48 @@ def check(
 
 
 @app.command()
+def verify(
+    path: Annotated[
+        Path, typer.Argument(metavar="RUN_DIR", help="A run folder or, with --against, a table.")
+    ],
+    rows: Annotated[int | None, option("N", "How many rows to draw. Default: 5.")] = None,
+    feature_ids: Annotated[str | None, option("I,J", "Recompute these rows instead.")] = None,
+    all_contexts: Annotated[
+        bool, typer.Option("--all-contexts", help="Also check all frequencies and the panel.")
+    ] = False,
+    model: Annotated[str | None, option("NAME|DIR", "The model, if it has moved.")] = None,
+    steered: Annotated[str | None, option("SAE", "The steered SAE, if it has moved.")] = None,
+    downstream: Annotated[str | None, option("SAE", "The later SAE, if it has moved.")] = None,
+    corpus: Annotated[Path | None, option("FILE", "The corpus, if it has moved.")] = None,
+    device: Device = None,
+    against: Annotated[
+        Path | None, option("RUN_DIR|TABLE", "Compare with this, feature by feature: no model.")
+    ] = None,
+    column: Annotated[
+        list[str] | None, option("OURS=THEIRS", "With --against: read a column under our name.")
+    ] = None,
+) -> None:
+    """Recompute some of a run's rows. Exit 0 if all agree, 1 if one does not, 2 on bad input."""
+    from replication import api
+
+    verification = api.verify(
+        path,
+        against=against,
+        columns=api.parse_renames(column or []),
+        rows=rows,
+        features=None if feature_ids is None else options.parse_ids(feature_ids),
+        all_contexts=all_contexts,
+        model=model,
+        steered=steered,
+        downstream=downstream,
+        corpus=corpus,
+        device=device,
+    )
+    print(verification)
+    raise typer.Exit(0 if verification.passed else 1)
+
+
+@app.command()
 def rank(
     source: Annotated[str, typer.Argument(metavar="RUN_DIR|SAE", help=f"A run folder, or {SAE}.")],
     features: Annotated[

@@ -1,0 +1,1 @@
+"""Whether a run's numbers are real: recomputed from the model, or compared with another table."""
