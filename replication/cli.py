@@ -206,7 +206,7 @@ def rank(
         str | None,
         option(
             "I,J",
-            "Just these ids. With damage, also text that each steers.",
+            "Just these, in detail. With damage, also text that each steers.",
             "--feature-ids",
             "--features",
         ),
@@ -228,8 +228,8 @@ def rank(
     ranked = api.ranking_of(source, ids, by, device)
     if out:
         write_text(out, ranking.as_csv(ranked.table))
-    print(*ranking.render(ranked, max(top, len(ids or []))), sep="\n", flush=True)
-    if ids and "damage" in ranked.table:
+    print(*ranking.render(ranked, len(ids) if ids else top, bool(ids)), sep="\n", flush=True)
+    if ids and "damage" in ranked.rows:
         try:
             print(*ranking.render_generations(api.generate(source, ids, device=device)), sep="\n")
         except ReplicationError as error:  # The ranking stands without the model.

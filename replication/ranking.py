@@ -1,6 +1,7 @@
 """Features or directions in order: by what they achieve for their damage, or by another column."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,17 +22,21 @@ from replication.study.families import FAMILIES
 from replication.study.schema import NOTHING_VISIBLE
 
 BEST, PREDICTED = "on_target_per_damage", "damage_predicted"
-# More is better in the columns that open with these. In all others the lowest comes first.
-HIGHEST_FIRST = ("on_target", "stability", "pairwise_cosine")
+# More is better in these. In all others less is better, or neither is, and the lowest comes first.
+HIGHEST_FIRST = re.compile(
+    r"(fresh_)?(on_target.*|stability.*|pairwise_cosine.*|effect|cleanliness|screen.*)"
+)
 DAMAGE_COLUMNS = [BEST, "on_target", "damage", "damage_se", "loss_rise"]
 OTHER_COLUMNS = ["effect", "stability", "crowding", "frequency", "null_share", "dose"]
+SEPARATORS = {"promotes": " ", "moves_most": ", "}
 
 
 @dataclass(frozen=True)
 class Ranking:
     """A table in order, and what its reader must be told of it."""
 
-    table: pd.DataFrame
+    rows: pd.DataFrame
+    """`promotes` and `moves_most` hold lists."""
     by: str
     manifest: Manifest | None = None
     random: pd.DataFrame | None = None
@@ -41,7 +46,18 @@ class Ranking:
 
     @property
     def is_highest_first(self) -> bool:
-        return self.by.startswith(HIGHEST_FIRST)
+        return bool(HIGHEST_FIRST.fullmatch(self.by))
+
+    @property
+    def count(self) -> str:
+        """The column of which `low` and `high` are the interval."""
+        return _collateral_column(self.rows, self.by)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The rows, with each list as one text."""
+        lists = [name for name in SEPARATORS if name in self.rows]
+        return self.rows.assign(**{one: self.rows[one].str.join(SEPARATORS[one]) for one in lists})
 
 
 def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Ranking:
@@ -49,7 +65,8 @@ def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Rank
     manifest = store.RunFolder(path).finished()
     measured = pd.read_csv(path / store.FEATURES)
     by = _chosen_column(by, measured, path)
-    count = "collateral" if by == "collateral" else _collateral_column(measured)
+    measured = _at_dose_of(by, measured)
+    count = _collateral_column(measured, by)
     if count in measured:
         margin = Z_95 * measured[f"{count}_se"]
         measured["low"] = (measured[count] - margin).clip(lower=0)
@@ -67,7 +84,16 @@ def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Rank
     elif manifest.findings:
         table = with_links(table, manifest.findings.neuronpedia_id)
     random = pd.read_csv(path / str(FAMILIES["damage"].file)) if "damage" in measured else None
-    return _ordered(table, by, random, manifest)
+    return _ordered(table, by, None if random is None else _at_dose_of(by, random), manifest)
+
+
+def _at_dose_of(by: str, table: pd.DataFrame) -> pd.DataFrame:
+    """Ordered by a column of another dose, such as damage_at_0.8, a table is all at that dose."""
+    name, _, dose = by.partition("_at_")
+    if not dose or name not in DAMAGE_COLUMNS:
+        return table
+    columns = {one: table[f"{one}_at_{dose}"] for one in DAMAGE_COLUMNS if one in table}
+    return table.assign(dose=float(dose), **columns)
 
 
 def check_steered(path: Path, features: Sequence[int], steered: "pd.Series[int]") -> None:
@@ -84,9 +110,8 @@ def rank_measured(
     """A caller's own directions, from their columns."""
     table = table_of(columns)
     by = _chosen_column(by, table, "directions")
-    return _ordered(
-        table.assign(promotes=list(map(_quoted, columns["promoted_texts"]))), by, random
-    )
+    promotes = pd.Series([_quoted(tokens) for tokens in columns["promoted_texts"]])
+    return _ordered(table.assign(promotes=promotes), by, random)
 
 
 def rank_dictionary(
@@ -105,9 +130,10 @@ def rank_dictionary(
     return _ordered(with_links(table, neuronpedia_id), "crowding")
 
 
-def _collateral_column(table: pd.DataFrame) -> str:
-    """Only what the model can see is a side effect of steering it."""
-    return "collateral_visible" if "collateral_visible" in table else "collateral"
+def _collateral_column(table: pd.DataFrame, by: str | None = None) -> str:
+    """Only what the model can see is a side effect of steering it, unless `by` says otherwise."""
+    is_visible = "collateral_visible" in table and by != "collateral"
+    return "collateral_visible" if is_visible else "collateral"
 
 
 def _chosen_column(by: str | None, table: pd.DataFrame, origin: object) -> str:
@@ -128,7 +154,7 @@ def _ordered(
     manifest: Manifest | None = None,
 ) -> Ranking:
     """Ties keep their order, which is that of the ids. Rows that steer nothing come last."""
-    sign = -1 if by.startswith(HIGHEST_FIRST) else 1
+    sign = -1 if HIGHEST_FIRST.fullmatch(by) else 1
     keys = (sign * table[by]).where(~_steers_nothing(table))
     table = table.loc[keys.sort_values(kind="stable").index].reset_index(drop=True)
     if random is None or by not in random:
@@ -147,12 +173,13 @@ def _steers_nothing(table: pd.DataFrame) -> "pd.Series[bool]":
     )
 
 
-def _descriptions(path: Path) -> dict[str, list[str]]:
+def _descriptions(path: Path) -> dict[str, list[Any]]:
     """The columns of text. None opens with a user's text, which a spreadsheet might run."""
     with np.load(path / store.DETAILS) as saved, np.load(path / store.SELECTION) as selection:
         details = {name: saved[name] for name in saved if name != "steering_vector"}
         contexts = selection["contexts"]
-    texts, columns = json.loads((path / store.TEXTS).read_bytes()), {}
+    texts = json.loads((path / store.TEXTS).read_bytes())
+    columns: dict[str, list[Any]] = {}
     if "promoted_texts" in details:
         columns["promotes"] = list(map(_quoted, details["promoted_texts"]))
     if "side_effects" in details:
@@ -162,7 +189,7 @@ def _descriptions(path: Path) -> dict[str, list[str]]:
         columns["twin"] = [str(twin) if twin >= 0 else "" for twin in details["twin"][:, 0]]
     elif "moved" in details:  # Earlier releases kept only the size of a change.
         columns["moves_most"] = [
-            ", ".join(f"{id_} (±{size:.2g})" for id_, size in zip(*row, strict=True) if size)
+            [f"{id_} (±{size:.2g})" for id_, size in zip(*row, strict=True) if size]
             for row in zip(details["moved"], details["moved_by"], strict=True)
         ]
     for place, values in enumerate(details["top_activations"].T):
@@ -173,18 +200,18 @@ def _descriptions(path: Path) -> dict[str, list[str]]:
     return columns
 
 
-def _quoted(tokens: Sequence[str]) -> str:
-    return " ".join(json.dumps(token, ensure_ascii=False) for token in tokens)
+def _quoted(tokens: Sequence[str]) -> list[str]:
+    return [json.dumps(token, ensure_ascii=False) for token in tokens]
 
 
 def _side_effects(
     ids: Sequence[int], changes: Sequence[float], names: Sequence[Sequence[str]]
-) -> str:
-    return ", ".join(
-        f"{id_} ({change:+.2g}) {_quoted(tokens)}".rstrip()
+) -> list[str]:
+    return [
+        " ".join([f"{id_} ({change:+.2g})", *_quoted(tokens)])
         for id_, change, tokens in zip(ids, changes, names, strict=True)
         if change
-    )
+    ]
 
 
 def with_links(table: pd.DataFrame, neuronpedia_id: str | None) -> pd.DataFrame:

@@ -86,15 +86,14 @@ class LensPasses(Passes):
 
     note = "Rows were recomputed by hooked TransformerLens passes."
 
-    def __init__(self, model: Model, tokenizer: Any, sites: Sequence[Site], centred: bool) -> None:
-        from transformer_lens.model_bridge import TransformerBridge
+    def __init__(self, model: Model, sites: Sequence[Site], centred: bool) -> None:
+        from transformer_lens.model_bridge.sources import build_bridge_from_module
 
         super().__init__(sites, model.device)
-        # It changes the modules and the tokenizer in place and, if it centres, the weights too.
+        # It changes the modules in place and, if it centres, the weights too.
         module = deepcopy(model.module) if centred else model.twin().module
-        module.config.architectures = [type(module).__name__]
-        self._bridge: Any = TransformerBridge.boot_transformers(
-            module.config.model_type, hf_model=module, tokenizer=deepcopy(tokenizer)
+        self._bridge: Any = build_bridge_from_module(
+            module, type(module).__name__, hf_config=module.config
         )
         self._bridge.enable_compatibility_mode(disable_warnings=True, no_processing=not centred)
 
@@ -111,8 +110,10 @@ class LensPasses(Passes):
     def _reading(self, site: Site, keep: Visit) -> AbstractContextManager[Any]:
         return self._hook(f"blocks.{site.block}.hook_resid_{site.place}", keep)
 
-    def _hook(self, name: str, visit: Visit) -> Any:
-        return self._bridge.hooks(fwd_hooks=[(name, lambda stream, hook: visit(stream))])
+    def _hook(self, name: str, visit: Visit) -> AbstractContextManager[Any]:
+        hooks = [(name, lambda stream, hook: visit(stream))]
+        hooked: AbstractContextManager[Any] = self._bridge.hooks(fwd_hooks=hooks)
+        return hooked
 
 
 class PlainPasses(Passes):
@@ -162,9 +163,7 @@ class PlainPasses(Passes):
         raise ReplicationError(f"verify cannot find hook_resid_mid in {self._model.label}")
 
 
-def choose_passes(
-    model: Model, tokenizer: Any, sites: Sequence[Site], centred: bool, tokens: Tensor
-) -> Passes:
+def choose_passes(model: Model, sites: Sequence[Site], centred: bool, tokens: Tensor) -> Passes:
     """TransformerLens if, on these contexts, it gives the model's own logits and streams."""
     plain = PlainPasses(model, sites, centred)
     vector = plain.streams(tokens)[0][0, 0].flip(0) / 2 + 0.1  # Large, and with a mean.
@@ -178,7 +177,7 @@ def choose_passes(
     expected = outputs(plain)
     try:
         with _quietly():
-            lens = LensPasses(model, tokenizer, sites, centred)
+            lens = LensPasses(model, sites, centred)
             pairs = zip(outputs(lens), expected, strict=True)
             gaps = [((ours - own).norm() / own.norm()).item() for ours, own in pairs]
     except torch.OutOfMemoryError:

@@ -142,7 +142,7 @@ class _Recomputation:
     def passes(self) -> Passes:
         run, sites = self.run, [sae.site for sae in self.run.saes.values()]
         sample = self._array("tokens")[:2]
-        return choose_passes(run.model, run.tokenizer, sites, bool(run.study.centred), sample)
+        return choose_passes(run.model, sites, bool(run.study.centred), sample)
 
     @cached_property
     def directions(self) -> Tensor:

@@ -143,7 +143,7 @@ def check_tokens(run: Reloaded) -> tuple[list[Check], list[str]]:
         return [Check("tokens", False, f"those of {store.SELECTION} lack the run's hash.")], []
     hashed = [Check("tokens", True, "they have the run's hash.")]
     unknown = "that the tokens are the corpus's"
-    if study.corpus.name.startswith("<") and not run.is_corpus_given:
+    if str(run.manifest.study["corpus"]["file"]).startswith("<") and not run.is_corpus_given:
         return hashed, [f"{unknown}: it was given in Python; pass it as corpus="]
     try:
         check_corpus_file(study.corpus)

@@ -102,7 +102,7 @@ def stream_norm(passes: Passes, openings: Tensor, ignores_mean: bool) -> float:
     streams = torch.cat(
         [passes.streams(part, at=AFTER_FIRST_TOKEN, sites=1)[0] for part in batches(spaced)]
     )
-    return (streams - ignores_mean * streams.mean(-1, keepdim=True)).norm(dim=-1).mean().item()
+    return float((streams - ignores_mean * streams.mean(-1, keepdim=True)).norm(dim=-1).mean())
 
 
 def damage(passes: Passes, tokens: Tensor, vectors: Tensor) -> Bounded:

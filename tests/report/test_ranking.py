@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 from pathlib import Path
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from rich.cells import cell_len
 
 import replication
-from replication.report.ranking import as_csv
+from replication.ranking import Ranking, rank_measured
+from replication.report.ranking import as_csv, render
 from tests.builders import SYNTHETIC, save_study
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import PlainOracle
@@ -99,6 +102,57 @@ def test_any_other_column_can_give_the_order(damaged, cli):
         assert replication.rank(damaged, by=name.upper())[name].is_monotonic_increasing
     assert "did you mean 'damage'" in cli("rank", damaged, "--by", "damge").refusal()
     assert "only crowding" in cli("rank", WORLD / "steered", "--by", "damage").refusal()
+
+
+def test_the_best_comes_first_whichever_end_that_is():
+    pinned = max((Path(__file__).parents[1] / "measure" / "measurements").iterdir())
+    table = pd.DataFrame(json.loads(pinned.read_text())["columns"])  # A run of every column.
+    columns = {name: table[name].to_numpy() for name in table}
+    columns["promoted_texts"] = np.full((len(table), 1), "a")
+    highest_first = {
+        *("on_target", "on_target_per_damage", "effect", "stability", "stability_abs"),
+        *("pairwise_cosine", "pairwise_cosine_abs", "screen", "screen_vs_random"),
+        *("fresh_cleanliness", "fresh_stability", "fresh_stability_abs", "fresh_effect"),
+    }
+    assert highest_first < set(table)
+    for name in table:
+        best = table[name].max() if name in highest_first else table[name].min()
+        assert rank_measured(columns, pd.DataFrame(), name).table[name][0] == best, name
+
+
+def test_a_column_of_another_dose_puts_the_whole_ranking_at_that_dose(run_of, cli):
+    path = run_of("synthetic-causal", doses=(0.4, 0.8), features=4).evidence.path
+    printed = " ".join(cli("rank", path, "--by", "damage_at_0.8", "--out", "ranks.csv").out.split())
+    assert "a dose of 80%" in printed
+    assert "40%" not in printed
+    random = pd.read_csv(path / "random.csv")["damage_at_0.8"].median()
+    assert f"random {random:.3f}" in printed
+    ranking = pd.read_csv("ranks.csv", index_col="feature")
+    measured = pd.read_csv(path / "features.csv", index_col="feature").loc[ranking.index]
+    assert set(ranking["dose"]) == {0.8}
+    for name in ("damage", "on_target", "loss_rise"):
+        assert ranking[name].tolist() == pytest.approx(measured[f"{name}_at_0.8"].tolist())
+
+
+def test_each_feature_has_one_line_and_only_those_named_have_details(damaged, cli, monkeypatch):
+    monkeypatch.setattr("replication.report.terminal.WIDTH", 80)
+    ids = replication.rank(damaged)["feature"].tolist()
+    lines = cli("rank", damaged).out.splitlines()
+    start = next(number for number, line in enumerate(lines) if line.startswith("feature "))
+    assert [line.split()[0] for line in lines[start + 1 :][:13]] == [*map(str, ids), "random"]
+    assert not [line for line in lines if "moves most" in line or "fires (" in line]
+    named = cli("rank", damaged, "--feature-ids", ids[1]).out
+    assert all(words in named for words in ("promotes:", "moves most", "fires (", "loss_rise"))
+    assert max(map(len, [*lines, *named.splitlines()])) <= 80
+
+
+def test_long_names_and_wide_tokens_stay_within_80_columns():
+    by = "fresh_downstream_l2_per_effect"
+    numbers = dict.fromkeys([by, "collateral_visible", "low", "high", "collateral"], 1000.0)
+    texts = {"promotes": [['"漢字"'] * 20], "context_1": "(1) " + "漢字" * 50}
+    rows = pd.DataFrame({"feature": 1, **numbers, **texts})
+    lines = [line for line in render(Ranking(rows, by), 1, True) if "1000" in line or "漢" in line]
+    assert 75 < max(map(cell_len, lines)) <= 80
 
 
 def test_named_features_get_generated_text_or_the_reason_why_not(cli, tmp_path):

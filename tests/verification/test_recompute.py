@@ -34,6 +34,12 @@ def honest(study):
 
 
 @pytest.fixture
+def plain(monkeypatch):
+    """Spares a test the third of a second that TransformerLens takes to wrap a model."""
+    monkeypatch.setattr(passes, "LensPasses", None)
+
+
+@pytest.fixture
 def forge(honest, tmp_path):
     """Copies a run, lets `change` edit its table, arrays and manifest, and renews its checksums."""
 
@@ -45,7 +51,7 @@ def forge(honest, tmp_path):
         )
         manifest = json.loads((folder / "manifest.json").read_text())
         change(table, arrays, manifest)
-        table.to_csv(folder / "features.csv", index=False)
+        table.dropna(how="all").to_csv(folder / "features.csv", index=False)
         np.savez(folder / "selection.npz", **arrays)
         manifest["files"] = {name: sha256(folder / name) for name in manifest["files"]}
         (folder / "manifest.json").write_text(json.dumps(manifest))
@@ -83,6 +89,7 @@ def test_an_honest_run_passes_with_both_values_and_is_left_as_it_was(honest, cli
     assert "Not checked:\n- the other 7 rows" in outcome.out
 
 
+@pytest.mark.usefixtures("plain")
 def test_no_seed_foretells_the_rows():
     drawn = set()
     for _ in range(2):
@@ -104,6 +111,7 @@ def test_no_seed_foretells_the_rows():
         ("act_mag", 5),
     ],
 )
+@pytest.mark.usefixtures("plain")
 def test_a_forged_value_fails_by_name(column, by, forge):
     def change(table, *_):
         table.loc[3, column] += by
@@ -122,6 +130,7 @@ def test_collateral_forged_to_follow_crowding_exits_1(forge, cli):
     assert (outcome.status, outcome.out[:22]) == (1, "FAIL: 1 of the 12 rows")
 
 
+@pytest.mark.usefixtures("plain")
 def test_crowding_is_checked_in_rows_that_were_not_drawn(forge):
     def change(table, *_):
         table.loc[7, "crowding"] += 0.01
@@ -150,7 +159,7 @@ def change_tokens_and_hash(table, arrays, manifest):
 
 
 def drop_a_row(table, arrays, manifest):
-    table.drop(index=11, inplace=True)
+    table.loc[11] = np.nan  # Saved as no row at all.
 
 
 def drop_a_feature(table, arrays, manifest):
@@ -184,11 +193,13 @@ def watch_a_feature_twice(table, arrays, manifest):
         (watch_a_feature_twice, {"panel"}),
     ],
 )
+@pytest.mark.usefixtures("plain")
 def test_a_forged_choice_fails_by_name(change, failures, forge):
     folder = forge(change)
     assert failures <= set(replication.verify(folder, features=ids_of(folder)[:1]).failures)
 
 
+@pytest.mark.usefixtures("plain")
 def test_all_contexts_decide_every_frequency_the_panel_and_the_seeds_draw(honest, forge):
     def change(table, arrays, _):
         table.loc[9, "frequency"] += 1 / 160
@@ -203,6 +214,7 @@ def test_all_contexts_decide_every_frequency_the_panel_and_the_seeds_draw(honest
     assert {"frequency", "panel", "contexts"} <= set(found.failures)
 
 
+@pytest.mark.usefixtures("plain")
 def test_a_rare_features_frequency_is_exact_from_its_own_contexts(study, forge, tmp_path):
     def change(table, *_):
         table["frequency"] += 1 / 96
@@ -216,6 +228,7 @@ def test_a_rare_features_frequency_is_exact_from_its_own_contexts(study, forge, 
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.usefixtures("plain")
 def test_a_folder_of_an_earlier_release_is_verified(name, forge):
     def change(table, *_):
         table["collateral"] += 0.25
@@ -233,8 +246,8 @@ def test_a_folder_of_an_earlier_release_is_verified(name, forge):
     [
         {"sae": "topk", "hooks": ("0.hook_resid_mid", "2.hook_resid_mid"), "alpha": 1.5},
         {"sae": "jumprelu", "hooks": ("0.hook_resid_post", "3.hook_resid_post"), "cut": "padded"},
-        {"directions": "random", "alpha": "feature-p95"},
-        {"directions": "matched", "neighbours": 5, "threshold": 0.1},
+        {"directions": "random", "alpha": "feature-p95", "threshold": 0.1},
+        pytest.param({"directions": "matched", "neighbours": 5}, marks=pytest.mark.slow),
         pytest.param({"model": "llama", "sae": "gated"}, marks=pytest.mark.slow),
         pytest.param({"model": "gpt_neox"}, marks=pytest.mark.slow),
         pytest.param(
@@ -263,6 +276,7 @@ def test_plain_hooks_stand_in_where_transformer_lens_gives_other_logits(honest, 
     assert "plain hooks, since TransformerLens does not give this model's logits" in found.notes[0]
 
 
+@pytest.mark.usefixtures("plain")
 def test_a_run_of_one_sae_has_its_damage_recomputed(study, forge, tmp_path):
     def change(table, *_):
         table["damage"] *= 1.02
@@ -276,6 +290,7 @@ def test_a_run_of_one_sae_has_its_damage_recomputed(study, forge, tmp_path):
     assert replication.verify(forge(change, tmp_path / "alone")).failures == ["damage"]
 
 
+@pytest.mark.filterwarnings(r"ignore:\s*This SAE has non-empty")
 def test_loaded_objects_are_asked_for_and_left_as_they_were(study, tmp_path):
     loaded = {
         "model": AutoModelForCausalLM.from_pretrained(study.parent / "model"),
@@ -298,6 +313,7 @@ def test_loaded_objects_are_asked_for_and_left_as_they_were(study, tmp_path):
     assert replication.verify(tmp_path / "run", **loaded).failures == ["steered"]
 
 
+@pytest.mark.usefixtures("plain")
 def test_what_has_moved_can_be_named(study, forge, cli):
     def change(table, arrays, manifest):
         manifest["study"]["steered"] = "/elsewhere/steered"
