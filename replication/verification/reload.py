@@ -20,7 +20,6 @@ from replication.measure.inputs.model import Model
 from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae import Dictionary, load_dictionary
 from replication.measure.inputs.sae_files import share_threshold
-from replication.measure.inputs.sites import Site
 from replication.study.corpus import DEFAULT_FIELD, check_corpus_file
 from replication.study.load import resolve_study
 from replication.study.schema import Study
@@ -87,6 +86,8 @@ def _options(path: Path, manifest: Manifest, given: Mapping[str, Any]) -> dict[s
         if key in given and not recorded.get(key):
             raise ReplicationError(f"{key}: {path} was measured without one")
         options[key] = given.get(key, _located(recorded.get(key)))
+    if "model" in given and given["model"] != recorded.get("model"):
+        options["revision"] = None  # It belongs to the name on the Hub.
     corpus, texts = dict(recorded.get("corpus", {})), given.get("corpus")
     if corpus.get("field") == DEFAULT_FIELD:  # Format 1 wrote it out, even for plain text.
         del corpus["field"]
@@ -120,7 +121,7 @@ def check_hashes(run: Reloaded) -> tuple[list[Check], list[str]]:
         stated = manifest.hashes | {"model": manifest.hashes["whole model"]}
         found = {"model": model.digest(through=model.end)} | found
     else:
-        last: Site = list(run.saes.values())[-1].site
+        last = list(run.saes.values())[-1].site
         stated, found = manifest.hashes, {"model": model.digest(through=last)} | found
 
     checks, unchecked = [], []

@@ -241,6 +241,14 @@ def test_a_folder_of_an_earlier_release_is_verified(name, forge):
     assert replication.verify(forge(change, OLD_FOLDERS / name), rows=1).failures == ["collateral"]
 
 
+@pytest.mark.usefixtures("plain")
+def test_damage_of_an_earlier_release_is_recomputed_from_its_own_vectors(forge):
+    found = replication.verify(forge(lambda _, __, manifest: manifest.update(measurement=2)), rows=1)
+    assert found.passed, found
+    assert "damage" in set(found.rows["column"])
+    assert any(item.startswith("the vectors of damage") for item in found.unchecked)
+
+
 @pytest.mark.parametrize(
     "keys",
     [
