@@ -4,15 +4,16 @@ PYTHIA_PAIR is the folder of SAEs that the page says how to train. The runs go t
 """
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import mannwhitneyu
 
 import replication
 from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
+from replication.folder.store import RunFolder
 from replication.judge.assessment import Assessment
 from replication.measure.generation import PROMPT_TOKENS, generate
 from replication.measure.inputs.model_files import ModelSource
@@ -22,6 +23,9 @@ from replication.measure.state import own_state
 DOSES = [0.1, 0.2, 0.4, 0.8]
 PYTHIA = "EleutherAI/pythia-70m-deduped"
 GROUP, PROMPTS = 20, 16
+ORDERS = ("broad_per_damage", "on_target_per_damage", "damage")
+# A feature repeats itself if it lowers the share of distinct tokens by over this many points.
+REPEATS = 10
 
 
 def dose_curve(run: Assessment) -> str:
@@ -71,26 +75,27 @@ def prediction(runs: dict[str, Assessment]) -> str:
     return markdown_table(["", "`damage_predicted`", "crowding", "collateral", "cost"], rows)
 
 
-def generated_text(run: Assessment) -> str:
-    """What the two ends of the ranking, and the lowest collateral, do to sampled text."""
-    path, manifest = run.evidence.path, run.evidence.manifest
+def generated_text(path: Path, chosen_on: Path) -> str:
+    """What the first features of three orders do to sampled text.
+
+    The first order was chosen on another run's features, and on the corpus's first openings.
+    """
+    manifest, seen = RunFolder(path).finished(), np.load(chosen_on / "selection.npz")["features"]
     chosen, details = np.load(path / "selection.npz"), dict(np.load(path / "details.npz"))
-    ranked = replication.rank(path)["feature"]
-    groups = {
-        f"first {GROUP}": ranked[:GROUP],
-        f"last {GROUP}": ranked[-GROUP:],
-        f"{GROUP} of lowest collateral": replication.rank(path, by="collateral")["feature"][:GROUP],
-    }
+    groups = {}
+    for by in ORDERS:
+        ranked = replication.rank(path, by=by)["feature"]
+        groups[f"`{by}`"] = ranked[~ranked.isin(seen)][:GROUP]
     measured = {tuple(row[:PROMPT_TOKENS]) for row in chosen["damage_tokens"]}
     others = [row for row in chosen["tokens"][:, :PROMPT_TOKENS] if tuple(row) not in measured]
     rows = dict(zip(chosen["features"], range(len(ranked)), strict=True))
     with own_state(None) as device:
         model = ModelSource(manifest.study["model"]).load(device)
         site = Site.of(manifest.findings.saes["steered"].hook, "")
-        prompts = torch.tensor(np.array(others[:PROMPTS]), device=device)
+        prompts = torch.tensor(np.array(others[-PROMPTS:]), device=device)
 
         def sample(vector: np.ndarray) -> tuple[np.ndarray, float, float]:
-            text = generate(model, site, prompts, torch.from_numpy(vector).to(device), seed=0)
+            text = generate(model, site, prompts, torch.from_numpy(vector).to(device), seed=1)
             logits = model.all_logits(torch.cat([prompts, text], 1))[:, PROMPT_TOKENS - 1 : -1]
             loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), text.flatten())
             distinct = np.mean([len(set(row)) / len(row) for row in text.tolist()])
@@ -98,6 +103,7 @@ def generated_text(run: Assessment) -> str:
 
         clean, clean_loss, clean_distinct = sample(0 * details["steering_vector"][0])
 
+        @cache
         def changes(feature: int) -> list[float]:
             text, loss, distinct = sample(details["steering_vector"][rows[feature]])
             promoted = details["promoted"][rows[feature]]
@@ -105,18 +111,20 @@ def generated_text(run: Assessment) -> str:
             return [100 * gain, loss - clean_loss, 100 * (distinct - clean_distinct)]
 
         found = {name: np.array(list(map(changes, ids))) for name, ids in groups.items()}
-    lines = [[name, *(f"{x:+.2f}" for x in np.median(one, axis=0))] for name, one in found.items()]
-    first, last, _ = found.values()
-    lines.append(["p, first against last", *(f"{p:.1g}" for p in mannwhitneyu(first, last).pvalue)])
+    lines = [
+        [name, *(f"{x:+z.2f}" for x in np.median(one, axis=0)), str((one[:, 2] < -REPEATS).sum())]
+        for name, one in found.items()
+    ]
     names = ["promoted tokens, % of the text", "loss, in nats a token", "distinct tokens, %"]
-    return markdown_table(["median change", *names], lines)
+    return markdown_table([f"first {GROUP} by", *names, "features that repeat"], lines)
 
 
 def main(pythia_pair: str | None = None) -> None:
     run = replication.run("gpt2-mini", doses=DOSES, measure="damage_predicted")
     runs = {"GPT-2, `gpt2-mini`": run}
     blocks = {"damage-claims": claim_table(run, "damage"), "doses": dose_curve(run)}
-    blocks["generated"] = generated_text(run)
+    held_out = replication.run("gpt2-mini", measure="damage", seed=1)
+    blocks["generated"] = generated_text(held_out.evidence.path, run.evidence.path)
     if pythia_pair:
         roles = {role: Path(pythia_pair) / role for role in ("steered", "downstream")}
         pythia = replication.run(model=PYTHIA, measure=["damage", "damage_predicted"], **roles)

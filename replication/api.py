@@ -187,8 +187,8 @@ def rank(
 ) -> pd.DataFrame:
     """A run folder's features in order, or an SAE's by crowding.
 
-    A run is ordered by on-target effect per damage if it measured damage, and otherwise by
-    collateral. `by` names another column.
+    A run is ordered by damage if it measured that, and otherwise by collateral, lowest first.
+    `by` names another column.
     """
     return ranking_of(source, features, by, device).table
 

@@ -216,7 +216,7 @@ def rank(
     out: Annotated[Path | None, option("FILE", "Save every row as CSV, in a new file.")] = None,
     device: Device = None,
 ) -> None:
-    """Rank features: a run's by effect per damage, or else by collateral; an SAE's by crowding."""
+    """Rank features: a run's by damage, or else by collateral; an SAE's by crowding."""
     from replication import api
     from replication.report import ranking
     from replication.report.wording import printable

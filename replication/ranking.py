@@ -1,4 +1,4 @@
-"""Features or directions in order: by what they achieve for their damage, or by another column."""
+"""Features or directions in order: by their damage, their collateral, or another column."""
 
 import json
 import re
@@ -21,12 +21,15 @@ from replication.statistics.estimate import Z_95
 from replication.study.families import FAMILIES
 from replication.study.schema import NOTHING_VISIBLE
 
-BEST, PREDICTED = "on_target_per_damage", "damage_predicted"
+PREDICTED = "damage_predicted"
 # More is better in these. In all others less is better, or neither is, and the lowest comes first.
 HIGHEST_FIRST = re.compile(
-    r"(fresh_)?(on_target.*|stability.*|pairwise_cosine.*|effect|cleanliness|screen.*)"
+    r"(fresh_)?(on_target.*|broad_per_damage.*|stability.*|pairwise_cosine.*|effect|cleanliness|screen.*)"
 )
-DAMAGE_COLUMNS = [BEST, "on_target", "damage", "damage_se", "loss_rise"]
+DAMAGE_COLUMNS = [
+    *("damage", "damage_se", "loss_rise"),
+    *("on_target", "on_target_per_damage", "broad_per_damage"),
+]
 OTHER_COLUMNS = ["effect", "stability", "crowding", "frequency", "null_share", "dose"]
 SEPARATORS = {"promotes": " ", "moves_most": ", "}
 
@@ -138,7 +141,7 @@ def _collateral_column(table: pd.DataFrame, by: str | None = None) -> str:
 
 def _chosen_column(by: str | None, table: pd.DataFrame, origin: object) -> str:
     if by is None:
-        return BEST if BEST in table else _collateral_column(table)
+        return "damage" if "damage" in table else _collateral_column(table)
     if column_name(by) not in table:
         raise ReplicationError(
             f"--by: {origin} has no column '{by}'; {suggestion(by, table.columns)} "

@@ -142,13 +142,15 @@ def damage(oracle, tokens, spaced, direction, promoted, dose=0.4, centred=False)
     steered = oracle.streams(tokens, dose * norm * direction / seen.norm(), later)[-1]
     before, after = (logits.double().log_softmax(-1) for logits in (clean, steered))
     kl = (before.exp() * (before - after)).sum(-1).mean(1)
-    gain = (after.exp() - before.exp())[..., promoted].sum(-1).mean().item()
+    gains = (after.exp() - before.exp())[..., promoted].mean((0, 1)).sort().values
+    gain = gains.sum().item()
     return {
         "damage": kl.mean().item(),
         "damage_se": stats.sem(kl),
         "loss_rise": (before - after)[:, :-1].gather(2, tokens[:, 2:, None]).mean().item(),
         "on_target": gain,
         "on_target_per_damage": gain / kl.mean().item(),
+        "broad_per_damage": gains[:-1].sum().item() / kl.mean().item(),
     }
 
 

@@ -117,7 +117,8 @@ def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[s
 
     `damage` is KL(clean, steered), `loss_rise` the rise in the loss on the text's next token, and
     `on_target` the rise in the summed probability of the promoted tokens. All are means over the
-    steered positions. The standard error is over contexts.
+    steered positions. The standard error is over contexts. `broad_per_damage` leaves the token that
+    gains most out of `on_target`, since a feature that pushes a single token repeats it.
     """
     study, promoted = subject.study, subject.promoted(directions)
     vectors = torch.cat([subject.vectors(directions, dose) for dose in study.all_doses])
@@ -127,14 +128,16 @@ def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[s
         raise ReplicationError(f"{subject.model.label} gives NaN or infinite logits when steered")
 
     columns: dict[str, NDArray[Any]] = {"dose": np.full(len(directions), study.dose)}
-    for dose, (kl, loss, gain) in zip(study.all_doses, found.split(len(promoted), 1), strict=True):
-        damage = kl.mean(1).clamp(min=0)
+    for dose, at_dose in zip(study.all_doses, found.split(len(promoted), 1), strict=True):
+        kl, loss, gains = at_dose[0], at_dose[1], at_dose[2:].mean(2)
+        damage, gain = kl.mean(1).clamp(min=0), gains.sum(0)
         described = {
             "damage": damage,
             "damage_se": kl.std(1) / kl.shape[1] ** 0.5,
             "loss_rise": loss.mean(1),
-            "on_target": gain.mean(1),
-            "on_target_per_damage": torch.where(damage > 0, gain.mean(1) / damage, 0),
+            "on_target": gain,
+            "on_target_per_damage": torch.where(damage > 0, gain / damage, 0),
+            "broad_per_damage": torch.where(damage > 0, (gain - gains.amax(0)) / damage, 0),
         }
         for name, values in described.items():
             if dose == study.dose:
@@ -153,9 +156,9 @@ def measure_baseline(subject: Steerable) -> pd.DataFrame:
 
 
 def _by_context(subject: Steerable, vectors: Tensor, promoted: Tensor, stage: str) -> Tensor:
-    """KL, the rise in loss and the gain in probability: each by vectors, by contexts."""
+    """KL, the rise in loss and each promoted token's gain: each by vectors, by contexts."""
     budget, (count, length) = subject.budget, subject.contexts.shape
-    found = vectors.new_empty(3, len(vectors), count, dtype=torch.float64)
+    found = vectors.new_empty(2 + promoted.shape[1], len(vectors), count, dtype=torch.float64)
     held = HELD_BATCHES * budget.rows(1)
     for part in slices(count, min(held // subject.model.d_vocab, budget.tokens) // length):
         backend = subject.backend(subject.model, subject.site, subject.contexts[part])
@@ -180,7 +183,7 @@ class _Comparison:
         self._entropy, self._clean_total = self._cross_entropy(self._clean)
 
     def changes(self, vectors: Tensor, promoted: Tensor) -> Tensor:
-        """KL, the rise in loss and the gain in probability: each by vectors, by contexts."""
+        """KL, the rise in loss and each promoted token's gain: each by vectors, by contexts."""
         contexts, states = self._backend.contexts, self._backend.states(vectors)
         cross_entropy, total = self._cross_entropy(states)
         # A context's last position has no next token. Any stands in, and is then left out.
@@ -191,10 +194,10 @@ class _Comparison:
 
         loss = (before - after).diagonal(dim1=0, dim2=2)
         gains = (after.exp() - before.exp())[..., len(following) :].unflatten(2, promoted.shape)
-        gain = gains.sum(-1).diagonal(dim1=1, dim2=2).T
+        gains = gains.diagonal(dim1=1, dim2=2).permute(1, 2, 0)
         kl = (cross_entropy - self._entropy).T
-        kl, loss, gain = (part.unflatten(1, (len(contexts), -1)) for part in (kl, loss, gain))
-        return torch.stack([kl.mean(2), loss[..., :-1].mean(2), gain.mean(2)])
+        kl, loss, gains = (part.unflatten(-1, (len(contexts), -1)) for part in (kl, loss, gains))
+        return torch.stack([kl.mean(-1), loss[..., :-1].mean(-1), *gains.mean(-1)])
 
     def _tiles(self, states: Tensor) -> Iterator[Tensor]:
         for tokens in slices(self._backend.model.d_vocab, VOCABULARY_TILE):

@@ -30,6 +30,10 @@ DAMAGE_LEGEND = (
     "damage: KL from the clean predictions, in nats. on_target: the probability that the promoted "
     "tokens gain."
 )
+DAMAGE_CAVEAT = (
+    "Low damage does not show that a feature steers well: the gentlest seldom put their tokens "
+    "into text. The first by --by broad_per_damage do, though some then repeat themselves."
+)
 
 
 def as_csv(ranking: pd.DataFrame) -> str:
@@ -147,6 +151,8 @@ def _notes(ranking: "Ranking", with_details: bool) -> Iterator[str]:
             )
         yield note
         yield DAMAGE_LEGEND
+        if ranking.by == "damage" and "broad_per_damage" in table:
+            yield DAMAGE_CAVEAT
     if shows_counts and "collateral_visible" in table:
         yield (
             "collateral is the paper's count, which includes changes that the model cannot see. "

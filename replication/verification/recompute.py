@@ -244,7 +244,10 @@ class _Recomputation:
         else:
             alphas = np.full(len(table), study.alpha)
         for place in track(self.places, "Steered passes"):
-            own, vector = self._array("contexts")[place], alphas[place] * self.directions[place]
+            own, vector = (
+                self._array("contexts")[place],
+                float(alphas[place]) * self.directions[place],
+            )
             streams = self.clean["downstream"][torch.searchsorted(self.read, own)]
             clean, tokens = self._encoded("downstream", streams, panel), self._array("tokens")[own]
             vectors = {"collateral": vector}

@@ -85,21 +85,22 @@ def damaged(run_of):
     return run_of("synthetic-causal", measure="damage", features=12).evidence.path
 
 
-def test_a_run_with_damage_is_ranked_by_effect_for_its_damage_beside_random(damaged, cli):
+def test_a_run_with_damage_is_ranked_by_it_beside_random(damaged, cli):
     printed = " ".join(cli("rank", damaged, "--out", "ranks.csv").out.split())
     ranking, random = pd.read_csv("ranks.csv"), pd.read_csv(damaged / "random.csv")
-    scores, theirs = ranking["on_target"] / ranking["damage"], random["on_target_per_damage"]
-    assert scores.is_monotonic_decreasing
-    assert ranking["beats_random"].tolist() == [(score > theirs).mean() for score in scores]
-    assert f"come before it: {(scores > theirs.median()).sum()} of 12" in printed
+    scores, theirs = ranking["damage"], random["damage"]
+    assert scores.is_monotonic_increasing
+    assert ranking["beats_random"].tolist() == [(score < theirs).mean() for score in scores]
+    assert f"come before it: {(scores < theirs.median()).sum()} of 12" in printed
     assert "a dose of 40% of the stream's norm" in printed
     assert set(ranking["dose"]) == {0.4}
     assert ranking["moves_most"].str.match(r'\d+ \([+-][\d.]+\) "w\d+"').all()
 
 
 def test_any_other_column_can_give_the_order(damaged, cli):
-    for name in ("damage", "act_mag"):
-        assert replication.rank(damaged, by=name.upper())[name].is_monotonic_increasing
+    assert replication.rank(damaged, by="ACT_MAG")["act_mag"].is_monotonic_increasing
+    name = "broad_per_damage"
+    assert replication.rank(damaged, by=name)[name].is_monotonic_decreasing
     assert "did you mean 'damage'" in cli("rank", damaged, "--by", "damge").refusal()
     assert "only crowding" in cli("rank", WORLD / "steered", "--by", "damage").refusal()
 
@@ -115,7 +116,7 @@ def test_the_best_comes_first_whichever_end_that_is():
         *("fresh_cleanliness", "fresh_stability", "fresh_stability_abs", "fresh_effect"),
     }
     assert highest_first < set(table)
-    for name in table:
+    for name in table.columns.drop("broad_per_damage", errors="ignore"):
         best = table[name].max() if name in highest_first else table[name].min()
         assert rank_measured(columns, pd.DataFrame(), name).table[name][0] == best, name
 

@@ -18,6 +18,7 @@ from replication.measure.digest import digest
 from replication.verification import passes, values
 from replication.verification.values import Bounded
 from tests.builders import measured, save_study
+from tests.pretend_gpu import pretend_gpu
 
 OLD_FOLDERS = Path(__file__).parents[1] / "folder"
 
@@ -243,10 +244,19 @@ def test_a_folder_of_an_earlier_release_is_verified(name, forge):
 
 @pytest.mark.usefixtures("plain")
 def test_damage_of_an_earlier_release_is_recomputed_from_its_own_vectors(forge):
-    found = replication.verify(forge(lambda _, __, manifest: manifest.update(measurement=2)), rows=1)
+    found = replication.verify(
+        forge(lambda _, __, manifest: manifest.update(measurement=2)), rows=1
+    )
     assert found.passed, found
     assert "damage" in set(found.rows["column"])
     assert any(item.startswith("the vectors of damage") for item in found.unchecked)
+
+
+@pytest.mark.slow
+def test_a_run_is_verified_on_another_kind_of_device(honest):
+    with pretend_gpu(10**9):
+        found = replication.verify(honest, rows=1, all_contexts=True, device="cuda")
+    assert found.passed, found
 
 
 @pytest.mark.parametrize(
