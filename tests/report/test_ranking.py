@@ -116,7 +116,8 @@ def test_the_best_comes_first_whichever_end_that_is():
         *("fresh_cleanliness", "fresh_stability", "fresh_stability_abs", "fresh_effect"),
     }
     assert highest_first < set(table)
-    for name in table.columns.drop("broad_per_damage", errors="ignore"):
+    highest_first.add("broad_per_damage")
+    for name in table:
         best = table[name].max() if name in highest_first else table[name].min()
         assert rank_measured(columns, pd.DataFrame(), name).table[name][0] == best, name
 

@@ -63,7 +63,7 @@ def forge(honest, tmp_path):
 
 
 def ids_of(folder):
-    return pd.read_csv(folder / "features.csv")["feature"].tolist()
+    return pd.read_csv(folder / "features.csv")["feature"].astype(int).tolist()
 
 
 def in_one_line(printed):
