@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         rank_directions,
         run,
         save_reports,
+        verify,
     )
 
 __version__ = "0.3.0"
@@ -29,6 +30,7 @@ __all__ = [
     "rank_directions",
     "run",
     "save_reports",
+    "verify",
 ]
 
 
