@@ -20,8 +20,9 @@ from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sites import Site
 from replication.measure.state import own_state
 
-DOSES = [0.1, 0.2, 0.4, 0.8]
+DOSES = [0.1, 0.4, 0.8]
 PYTHIA = "EleutherAI/pythia-70m-deduped"
+PREDICTORS = ("damage_predicted", "crowding", "collateral", "collateral_visible")
 GROUP, PROMPTS = 20, 16
 ORDERS = ("broad_per_damage", "on_target_per_damage", "damage")
 # A feature repeats itself if it lowers the share of distinct tokens by over this many points.
@@ -48,6 +49,7 @@ def dose_curve(run: Assessment) -> str:
                     table, "crowding", damage, controls=["frequency", "act_mag"]
                 ),
                 "rho of collateral at alpha 1 with damage": rho(table, "collateral", damage),
+                "the same for visible collateral": rho(table, "collateral_visible", damage),
                 "alpha that gives this dose": str(alpha),
                 "median count over 0.05 at that alpha": f"{count:.0f}",
                 "rho of crowding with that count": rho(counted, "crowding", "collateral"),
@@ -68,11 +70,11 @@ def prediction(runs: dict[str, Assessment]) -> str:
         rows.append(
             [
                 name,
-                *(rho(table, x, "damage") for x in ("damage_predicted", "crowding", "collateral")),
+                *(rho(table, x, "damage") for x in PREDICTORS),
                 f"{manifest.seconds['predicting damage'] / whole:.1%}",
             ]
         )
-    return markdown_table(["", "`damage_predicted`", "crowding", "collateral", "cost"], rows)
+    return markdown_table(["", *(f"`{name}`" for name in PREDICTORS), "cost"], rows)
 
 
 def generated_text(path: Path, chosen_on: Path) -> str:

@@ -16,8 +16,8 @@ from replication.folder import identity, store
 from replication.folder.manifest import MEASUREMENT, Manifest
 from replication.measure.digest import digest
 from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.loaded_model import open_model
 from replication.measure.inputs.model import Model
-from replication.measure.inputs.model_files import ModelSource
 from replication.measure.inputs.sae import Dictionary, load_dictionary
 from replication.measure.inputs.sae_files import share_threshold
 from replication.study.corpus import DEFAULT_FIELD, check_corpus_file
@@ -65,8 +65,8 @@ def reload(
                 if study.shared_threshold:
                     share_threshold(saes[role].sae, name, saes[role].label)
         role = "model"
-        source = ModelSource(study.model, study.revision, objects.get("model"))
-        tokenizer, model = source.load_tokenizer(objects.get("tokenizer")), source.load(device)
+        source = open_model(study.model, study.revision, objects)
+        tokenizer, model = source.load_tokenizer(), source.load(device)
     except ReplicationError as error:
         if role in given:
             raise

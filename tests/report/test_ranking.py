@@ -137,7 +137,6 @@ def test_a_column_of_another_dose_puts_the_whole_ranking_at_that_dose(run_of, cl
 
 
 def test_each_feature_has_one_line_and_only_those_named_have_details(damaged, cli, monkeypatch):
-    monkeypatch.setattr("replication.report.terminal.WIDTH", 80)
     ids = replication.rank(damaged)["feature"].tolist()
     lines = cli("rank", damaged).out.splitlines()
     start = next(number for number, line in enumerate(lines) if line.startswith("feature "))
