@@ -14,6 +14,8 @@ import replication
 from replication import cli as command_line
 from replication.plugin import closing
 
+GPU_REPORT = "runs/pytest-gpu"
+
 gc.set_threshold(command_line.OBJECTS_BETWEEN_COLLECTIONS)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,9 +35,20 @@ def pytest_configure(config):
     # Not in pyproject.toml, which pytest misses when `--outside-data DIR` names a folder elsewhere.
     config.addinivalue_line("markers", "gpu: the published GPT-2 SAEs; on the CPU without CUDA")
     config.addinivalue_line("markers", "slow: needs a real model, whole processes, or many seconds")
-    config.option.markexpr = config.option.markexpr or "not gpu and not slow"
+    config.option.markexpr = selection(config.option.markexpr, config.args)
     config.pluginmanager.import_plugin("pytester")
+    if config.option.markexpr == "gpu" and not config.getoption("claim_report"):
+        config.option.claim_report = [GPU_REPORT]
     closing.register(config)  # For the closing table of test_claims.py.
+
+
+def selection(marks, paths):
+    """The GPU cases run only if `-m` names them; slow ones also if their file is named."""
+    if "gpu" in marks:
+        return marks
+    if marks:
+        return f"({marks}) and not gpu"
+    return "not gpu" if any(".py" in path for path in paths) else "not gpu and not slow"
 
 
 def pytest_collection_modifyitems(config, items):

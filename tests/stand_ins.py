@@ -1,7 +1,9 @@
 """Stand-ins for the published models, SAEs and dataset, in the layout of each release."""
 
 import json
+import shutil
 
+import huggingface_hub.constants
 import numpy as np
 import pandas as pd
 import torch
@@ -11,12 +13,32 @@ from sae_lens.loading.pretrained_saes_directory import (
 )
 from safetensors.torch import save_file
 
+from replication import bundled
 from replication.make.worlds import random_texts
+from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
 from tests.builders import VOCABULARY, final_streams, fitted_sae, hub_snapshot, save_model
 
 TEXTS, FRESH_TEXTS, ROWS = 2400, 700, 125_000
 LLAMA_THRESHOLD = 0.05
+
+
+def use_hub_cache(patch, folder):
+    patch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(folder))
+    patch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+
+def use_own_known_values(study, folder, patch):
+    """The built-in studies, with the stand-ins' crowding in place of this one's known values."""
+    settings = resolve_study(study).study
+    decoder = load_dictionary(settings.steered, "", torch.device("cpu")).W_dec
+    rows = torch.nn.functional.normalize(decoder)
+    studies = shutil.copytree(bundled.STUDIES, folder / "studies")
+    for feature, published in settings.known.crowding.items():
+        own = (rows @ rows[feature]).abs().sort().values[-21:-1].mean()
+        for file in studies.iterdir():
+            file.write_text(file.read_text().replace(f"{published:.6f}", f"{own:.6f}"))
+    patch.setattr(bundled, "STUDIES", studies)
 
 
 def save_wikitext(cache):
@@ -48,7 +70,7 @@ def _sites(cache, name, architecture, hooks, **shape):
         yield folder, source.split(":"), hook, stream
 
 
-def _save_in_old_format(folder, sae, model_name, hook, **keys):
+def save_in_old_format(folder, sae, model_name, hook, **keys):
     """As SAELens wrote it before version 3: the trainer's whole configuration, with no centring."""
     config = {
         "model_name": model_name,
@@ -73,7 +95,7 @@ def save_gpt2(cache):
     hooks = ["blocks.8.hook_resid_pre", "blocks.10.hook_resid_pre"]
     shape = {"num_hidden_layers": 12, "hidden_size": 16, "num_attention_heads": 1}
     for folder, _, hook, stream in _sites(cache, "gpt2-small", "gpt2", hooks, **shape):
-        _save_in_old_format(folder, fitted_sae(stream, d_sae=384), "gpt2-small", hook)
+        save_in_old_format(folder, fitted_sae(stream, d_sae=384), "gpt2-small", hook)
 
 
 def save_pythia(cache):
@@ -82,7 +104,7 @@ def save_pythia(cache):
         cache, "pythia-70m", "gpt_neox", hooks, num_hidden_layers=6
     ):
         sae = fitted_sae(stream, d_sae=384)
-        _save_in_old_format(folder, sae, "pythia-70m-deduped", hook, prepend_bos=False)
+        save_in_old_format(folder, sae, "pythia-70m-deduped", hook, prepend_bos=False)
 
 
 def save_gemma(cache):

@@ -1,6 +1,7 @@
-"""One case for each claim on each study."""
+"""One case for each claim on each study, and two that check the first real run itself."""
 
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import replication
 from replication.judge.claims import load_claims
 from replication.judge.planted import planted_outcomes
+from replication.judge.published_tables import PublishedList, fetched
 from replication.judge.verdicts import is_about
 from replication.plugin.cases import record, verify
 from replication.report import terminal
@@ -16,14 +18,22 @@ from replication.study.load import resolve_study
 from tests.worlds import WORLDS
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]
-# GPT-2 is the paper's best case, so its general claims are tested there too.
-OPTIONS = {"gpt2-small": {"measure": "all"}}
+# These are judged on every eligible feature, since 300 cannot decide frequency.
+COUNTS_ONLY = ("headline", "control", "notebook")
+GROUP_OF = {file.id: file.claim.group for file in load_claims()}
+
+
+def options_for(study, group):
+    """GPT-2 is the paper's best case, so its general claims are tested there too, on its 300."""
+    if study in PUBLISHED_GPT2 and group in COUNTS_ONLY:
+        return {"features": "all"}
+    return {"measure": "all"} if study == "gpt2-small" else {}
 
 
 def cases(study, marks=()):
-    resolved = resolve_study(study, **OPTIONS.get(study, {}))
+    resolved = resolve_study(study, **options_for(study, "paper"))
     setting = None if resolved.changed else resolved.name
-    groups = ["headline", "control", "notebook"]
+    groups = list(COUNTS_ONLY)
     if resolved.study.measure:
         groups += ["paper", "follow-up"]
     if "damage" in resolved.study.families:
@@ -40,6 +50,8 @@ def cases(study, marks=()):
 
 
 def pytest_generate_tests(metafunc):
+    if metafunc.function is not test_claim:
+        return
     try:
         found = [case for study in metafunc.config.getoption("study") for case in cases(study)]
     except replication.ReplicationError as error:
@@ -51,10 +63,10 @@ def pytest_generate_tests(metafunc):
 
 
 @cache
-def kept_run(study):
+def kept_run(study, **options):
     """A real study goes to runs/, where it can be resumed and read afterwards."""
     try:
-        return replication.run(study, **OPTIONS.get(study, {}))
+        return replication.run(study, **options)
     except replication.ReplicationError as error:
         problems = str(error).split("; and ")
     name = Path(study).name
@@ -67,6 +79,17 @@ def kept_run(study):
     pytest.exit(f"no claim was tested on {name}", returncode=2)
 
 
+def judged_on(study, group):
+    """The run that decides a group, without the claims that the study's other run decides."""
+    options = options_for(study, group)
+    run = kept_run(study, **options)
+    if study != "gpt2-small":
+        return run
+    results = [one for one in run.results if options_for(study, one.claim.group) == options]
+    name = study if group in COUNTS_ONLY else f"{study}, further claims"
+    return replace(run, evidence=replace(run.evidence, name=name), results=results)
+
+
 def test_claim(study, claim, request, run_of, capsys):
     if study in WORLDS:
         assessment = run_of(study)
@@ -76,5 +99,30 @@ def test_claim(study, claim, request, run_of, capsys):
             pytest.fail(f"planted: {result.planted}\n{found}", pytrace=False)
     else:
         with capsys.disabled():  # Shows the device and the progress.
-            assessment = kept_run(study)
+            assessment = judged_on(study, GROUP_OF[claim])
         verify(request.node, assessment, claim)
+
+
+def require(verification):
+    print(f"\n{verification}")
+    if not verification.passed:
+        pytest.fail(f"a fault, and not a finding:\n{verification}", pytrace=False)
+
+
+@pytest.mark.gpu
+def test_rows_are_those_of_the_notebooks_method(capsys):
+    with capsys.disabled():
+        require(replication.verify(judged_on("gpt2-small", "headline").evidence.path))
+
+
+@pytest.mark.gpu
+def test_the_unpadded_study_agrees_with_the_follow_ups_table(capsys):
+    listed = PublishedList.read()
+    try:
+        theirs = fetched(listed.settings[0].tables[0], listed)
+    except replication.ReplicationError as error:
+        pytest.skip(f"not run: {error}")
+    with capsys.disabled():
+        ours = judged_on("gpt2-small-unpadded", "headline").evidence.path
+        columns = {"collateral": listed.columns["collateral"]}
+        require(replication.verify(ours, against=theirs.path, columns=columns))

@@ -6,10 +6,9 @@ import random
 import shutil
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-import huggingface_hub.constants
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,16 +16,16 @@ import torch
 from huggingface_hub.errors import GatedRepoError
 
 import replication
-from replication import bundled
+from replication.judge.tables import read_table
 from replication.make.worlds import word_tokenizer
 from replication.measure.inputs import model_files
-from replication.measure.inputs.sae import load_dictionary
 from replication.study.load import resolve_study
 from tests import stand_ins, test_claims
 from tests.builders import VOCABULARY, hub_snapshot
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import assert_fresh_rows_match, assert_rows_match
-from tests.tables import verdicts
+from tests.stand_ins import use_hub_cache, use_own_known_values
+from tests.tables import CONTROL, HEADLINE, verdicts
 
 RELEASE = "jbloom/GPT2-Small-SAEs-Reformatted"
 HOOKS = ("blocks.8.hook_resid_pre", "blocks.10.hook_resid_pre")
@@ -42,11 +41,6 @@ SCREENING = {
 }
 
 
-def use_hub_cache(patch, folder):
-    patch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(folder))
-    patch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-
-
 @pytest.fixture(scope="module")
 def gpt2_stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
@@ -58,19 +52,6 @@ def gpt2_stand_ins(tmp_path_factory):
 def hub(gpt2_stand_ins, monkeypatch):
     use_hub_cache(monkeypatch, gpt2_stand_ins)
     return gpt2_stand_ins
-
-
-def use_own_known_values(study, folder, patch):
-    """The built-in studies, with the stand-ins' crowding in place of this one's known values."""
-    settings = resolve_study(study).study
-    decoder = load_dictionary(settings.steered, "", torch.device("cpu")).W_dec
-    rows = torch.nn.functional.normalize(decoder)
-    studies = shutil.copytree(bundled.STUDIES, folder / "studies")
-    for feature, published in settings.known.crowding.items():
-        own = (rows @ rows[feature]).abs().sort().values[-21:-1].mean()
-        for file in studies.iterdir():
-            file.write_text(file.read_text().replace(f"{published:.6f}", f"{own:.6f}"))
-    patch.setattr(bundled, "STUDIES", studies)
 
 
 @pytest.fixture
@@ -107,7 +88,8 @@ def test_given_their_own_values_stand_ins_go_on_to_a_report(
     assert (tokens[:, 1:] == 0).any() == has_end_of_text
     report = json.loads((tmp_path / "run" / "report.json").read_text())
     assert report["evidence"] == "published setting"
-    assert all(claim["size_compared"] for claim in report["claims"][:2])
+    compared = [claim["size_compared"] for claim in report["claims"][:2]]
+    assert compared == [True, study == "gpt2-small"]
     assert ("notebook-crowding" in verdicts(assessment)) == (study == "gpt2-small-notebook")
     assert ("known value: 7469" in (tmp_path / "run/report.md").read_text()) == (
         "notebook" in study
@@ -157,9 +139,13 @@ def test_pytest_gpu_judges_the_papers_general_claims_on_the_validation_split(
     own_known_values, hub, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    assessment = test_claims.kept_run.__wrapped__("gpt2-small")
+    monkeypatch.setattr(test_claims, "kept_run", test_claims.kept_run.__wrapped__)
+    whole, assessment = (test_claims.judged_on("gpt2-small", one) for one in ("headline", "paper"))
     tested = {case.values[1] for case in test_claims.cases("gpt2-small")}
-    assert tested == {result.id for result in assessment.results if result.outcome}
+    judged = [result.id for result in whole.results + assessment.results if result.outcome]
+    assert sorted(judged) == sorted(tested)
+    assert [result.id for result in whole.results][:6] == [*HEADLINE, CONTROL]
+    assert len(whole.evidence.table) == whole.evidence.manifest.findings.eligible
     assert tested >= RIDGE | SCREENING | {"screening-beats-random-choice"}
 
     [file] = hub.glob("datasets--*/snapshots/*/*/validation-*")
@@ -173,6 +159,24 @@ def test_pytest_gpu_judges_the_papers_general_claims_on_the_validation_split(
     fresh = np.load(assessment.evidence.path / "selection.npz")["fresh_tokens"]
     assert not fresh[:, 0].any()
     assert (fresh[:, 1:] == pool[np.random.default_rng(123).choice(1024, 512, replace=False)]).all()
+
+
+@pytest.mark.slow
+def test_pytest_gpu_holds_the_unpadded_study_to_the_follow_ups_table(
+    own_known_values, tmp_path, monkeypatch, capsys
+):
+    def compare_with(table):
+        table.rename(columns={"collateral": "collateral_raw"}).to_csv("theirs.csv")
+        monkeypatch.setattr(test_claims, "fetched", lambda *_: read_table(Path("theirs.csv")))
+        test_claims.test_the_unpadded_study_agrees_with_the_follow_ups_table(capsys)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(test_claims, "kept_run", cache(test_claims.kept_run.__wrapped__))
+    other_draw = replication.measure_features("gpt2-small-unpadded", seed=1)
+    theirs = other_draw[["feature", "crowding", "frequency", "collateral"]]
+    compare_with(theirs)
+    with pytest.raises(pytest.fail.Exception, match="a fault, and not a finding"):
+        compare_with(theirs.assign(collateral=2 * theirs["collateral"]))
 
 
 def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
@@ -228,7 +232,8 @@ def test_the_other_studies_load_their_releases_and_judge_all_their_claims(
     assert chosen["tokens"][:, 0].all() if is_llama else not chosen["tokens"][:, 0].any()
     assert not chosen["fresh_tokens"][:, 0].any()
     judged = {result.id for result in assessment.results if result.outcome}
-    assert judged == {case.values[1] for case in test_claims.cases(study)}
+    tested = {case.values[1] for case in test_claims.cases(study)}
+    assert judged == (tested if study == "pythia-70m" else tested - {CONTROL})
     assert {id_ for id_ in judged if "predictors" in id_ or "screening" in id_} == of_the_paper
 
     folder = hub_snapshot(tmp_path, settings.model)
