@@ -2,15 +2,15 @@ import pytest
 
 from replication import ReplicationError, bundled
 from replication.judge.claims import load_claims
-from tests.tables import HEADLINE, write_claim, write_table
+from tests.tables import CONTROL, HEADLINE, write_claim, write_table
 
 CLEAN = "statement: A claim.\nstatistic: {x: crowding, y: collateral}\nholds: {above: 0.000001}\n"
 XY = {"x": "crowding", "y": "collateral"}
 
 
-def test_the_headline_claims_are_the_five_files_at_the_top():
+def test_the_headline_claims_are_the_five_files_at_the_top_beside_the_control():
     assert [file.id for file in load_claims() if file.claim.group == "headline"] == HEADLINE
-    assert {file.stem for file in bundled.CLAIMS.glob("*.yaml")} == set(HEADLINE)
+    assert {file.stem for file in bundled.CLAIMS.glob("*.yaml")} == {*HEADLINE, CONTROL}
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_a_column_of_another_dose_puts_the_whole_ranking_at_that_dose(run_of, cl
         assert ranking[name].tolist() == pytest.approx(measured[f"{name}_at_0.8"].tolist())
 
 
-def test_each_feature_has_one_line_and_only_those_named_have_details(damaged, cli, monkeypatch):
+def test_each_feature_has_one_line_and_only_those_named_have_details(damaged, cli):
     ids = replication.rank(damaged)["feature"].tolist()
     lines = cli("rank", damaged).out.splitlines()
     start = next(number for number, line in enumerate(lines) if line.startswith("feature "))

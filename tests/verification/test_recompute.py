@@ -70,7 +70,7 @@ def in_one_line(printed):
     return " ".join(str(printed).split())
 
 
-def test_an_honest_run_passes_with_both_values_and_is_left_as_it_was(honest, cli, monkeypatch):
+def test_an_honest_run_passes_with_both_values_and_is_left_as_it_was(honest, cli):
     before = {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in honest.iterdir()}
     outcome = cli("verify", honest)
     assert (outcome.status, outcome.out[:22]) == (0, "PASS: 5 of the 12 rows")
