@@ -45,7 +45,7 @@ def tests_grid(assessment: Assessment) -> Grid:
 def estimate_cell(result: Result | None, is_marked: bool = False) -> Cell:
     if result is None or result.outcome is None:
         return Cell("-")
-    value = wording.number(result.estimate and result.estimate.value, 2)
+    value = wording.number(result.estimate.value if result.estimate else None, 2)
     return Cell(value, wording.outcome(result), is_marked=is_marked)
 
 

@@ -1,5 +1,7 @@
 """An assessment that shows as its report, in Jupyter and at the prompt."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from replication.judge.assessment import Assessment
@@ -11,8 +13,7 @@ class DisplayedAssessment(Assessment):
 
     @classmethod
     def of(cls, assessment: Assessment) -> "DisplayedAssessment":
-        samples = [cls.of(sample) for sample in assessment.samples]
-        return cls(**vars(assessment) | {"samples": samples})
+        return replace(cls(**vars(assessment)), samples=list(map(cls.of, assessment.samples)))
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each claim, with the fields that `report.json` has for it, but its tests."""

@@ -57,7 +57,7 @@ def _row(one: Specification) -> list[Cell]:
     return [
         Cell(label(one)),
         *(grids.estimate_cell(result, result.id in one.turned) for result in one.results),
-        Cell(wording.number(partial_rho and partial_rho.value, 2)),
+        Cell(wording.number(partial_rho.value if partial_rho else None, 2)),
     ]
 
 

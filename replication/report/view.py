@@ -103,7 +103,7 @@ def _details(assessment: Assessment) -> Iterator[Section]:
     if lines := reasons.not_run(assessment):
         texts = [Text(why.text, f"{ids}:", why.command) for ids, why in lines]
         yield Section("Not run", texts, is_folded=True)
-    tests = [grids.tests_grid(assessment), Text(wording.TESTS_LEGEND, tone="aside")]
+    tests: list[Block] = [grids.tests_grid(assessment), Text(wording.TESTS_LEGEND, tone="aside")]
     yield aside("Direction, size and p of each claim", tests)
     if assessment.samples:
         yield aside("Each sample of the pool, alone", [grids.matrix(assessment.samples)])

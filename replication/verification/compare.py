@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from replication.errors import ReplicationError
 from replication.judge.claims import column_name
 from replication.judge.evidence import Evidence, load_evidence, told_apart
+from replication.judge.tables import Frame
 from replication.statistics.estimate import Z_95
 from replication.verification.result import Check, Verification
 
@@ -23,9 +24,7 @@ ASSUMED_CONTEXTS = 48
 FEWEST_FOR_RHO = 20
 
 
-def compare(
-    first: Path | pd.DataFrame, second: Path | pd.DataFrame, renames: Mapping[str, str]
-) -> Verification:
+def compare(first: Path | Frame, second: Path | Frame, renames: Mapping[str, str]) -> Verification:
     """`renames` maps our column names to others, which are read in whichever table has them."""
     one, other = told_apart([load_evidence(first), load_evidence(second)])
     renames = {column_name(ours): column_name(theirs) for ours, theirs in renames.items()}
@@ -82,7 +81,7 @@ def _by_feature(evidence: Evidence, renames: Mapping[str, str]) -> pd.DataFrame:
     wanted = (*MAY_DIFFER, *SAMPLED, *(f"{name}_se" for name in SAMPLED))
     names = {ours: own_names.get(ours, ours) for ours in wanted}
     columns = {ours: table.numbers(theirs) for ours, theirs in names.items() if theirs in table}
-    return pd.DataFrame(columns, index=[str(id_).removesuffix(".0") for id_ in table.ids()])
+    return pd.DataFrame(columns, index=list(table.ids()))
 
 
 def _equal(name: str, ours: "pd.Series[float]", theirs: "pd.Series[float]") -> Check:
