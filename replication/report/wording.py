@@ -175,7 +175,7 @@ def evidence_note(evidence: Evidence) -> str:
             f"It pools {sizes} into {len(evidence.table)} distinct features; only the pool decides."
         )
     else:
-        sentences.append(f"It has {len(evidence.table):,} features.")
+        sentences.append(f"The claims are judged on {len(evidence.table):,} features.")
     if supplied := evidence.supplied:
         sentences.append(
             f"These columns were supplied in {supplied.path.name}, not measured by us: "
