@@ -121,7 +121,9 @@ def test_the_unpadded_study_agrees_with_the_follow_ups_table(capsys):
     try:
         theirs = fetched(listed.settings[0].tables[0], listed)
     except replication.ReplicationError as error:
-        pytest.skip(f"not run: {error}")
+        with capsys.disabled():
+            print(f"\nThe comparison with the follow-up's table was not run: {error}")
+        pytest.skip("the follow-up's table could not be had")
     with capsys.disabled():
         ours = judged_on("gpt2-small-unpadded", "headline").evidence.path
         columns = {"collateral": listed.columns["collateral"]}
