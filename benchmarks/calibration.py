@@ -2,12 +2,14 @@
 
 import math
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.pages import markdown_table, renew
-from replication.judge.claims import ClaimFile, Statistic, load_claims
+from replication.judge.claims import ClaimFile, Holds, Statistic, load_claims
+from replication.judge.criteria import Outcome, combined, direction_criteria
 from replication.judge.estimates import estimate
 from replication.judge.evidence import Evidence
 from replication.judge.tables import Table
@@ -24,6 +26,11 @@ WORLDS = {
     "frequency in disguise": (0.7, 0.0, 0.7),
     "nothing matters": (0.0, 0.0, 0.0),
 }
+# The size of the baseline, if there is one; the number of targets; the floor.
+PREDICTOR_SETS = [(2, 1, 0), (2, 8, 0), (7, 1, 0), (7, 8, 0), (0, 1, 0), (0, 4, 0.1)]
+NOISE_REPEATS, GAIN_REPEATS = 200, 30
+GAIN = 0.577  # That predictor's Pearson correlation with each target is then 0.5.
+GAPS = (0, 0.5, 1)  # Between the two groups, in standard deviations.
 CLAIMS = {file.id: file for file in load_claims()}
 HEADLINE = [file for file in CLAIMS.values() if file.claim.group == "headline"]
 
@@ -58,13 +65,56 @@ def simulate(file: ClaimFile, whole: Table, size: int, truth: float) -> str:
     """The percentages supported, inconclusive and refuted, then that of intervals that cover."""
     repeats = BOOTSTRAPPED_REPEATS if file.claim.statistic.minus else REPEATS
     draws = np.random.default_rng(1).integers(POPULATION, size=(repeats, size))
-    results = [judged(file, whole.sample(file.claim.statistic.columns, rows)) for rows in draws]
-    shares = [
-        np.mean([result.outcome == outcome for result in results])
-        for outcome in ("supported", "inconclusive", "refuted")
-    ]
+    names = {name: name for name in file.claim.statistic.columns}
+    results = [judged(file, whole.part(names, rows)) for rows in draws]
     covers = np.mean([one.estimate.low <= truth <= one.estimate.high for one in results])
-    return f"{' / '.join(f'{100 * share:.0f}' for share in shares)} ({100 * covers:.0f})"
+    return f"{percentages([one.outcome for one in results])} ({100 * covers:.0f})"
+
+
+def percentages(outcomes: list[str]) -> str:
+    shares = [outcomes.count(one) / len(outcomes) for one in get_args(Outcome)]
+    supported, refuted, inconclusive = (f"{100 * share:.0f}" for share in shares)
+    return f"{supported} / {inconclusive} / {refuted}"
+
+
+def outcome_on(frame: pd.DataFrame, statistic: Statistic, holds: Holds) -> str:
+    found = estimate(statistic, Table(Path(), frame))
+    return combined(direction_criteria(holds, found, None))
+
+
+def predictor_sets() -> str:
+    """The paper's statistics: 21 predictors, of which the first 2 or 7 are the baseline's."""
+    predictors = [f"x{number}" for number in range(21)]
+    rows = []
+    for baseline, count, floor in PREDICTOR_SETS:
+        targets = [f"y{number}" for number in range(count)]
+        keys = {"targets": targets} if count > 1 else {"y": targets[0]}
+        if baseline:
+            keys["minus"] = {"predictors": predictors[:baseline]}
+        statistic, holds = Statistic(predictors=predictors, **keys), Holds(above=floor)
+        row = [f"21 against {baseline}" if baseline else "21 alone", str(count), f"{floor:g}"]
+        on_noise = REPEATS if count == 1 else NOISE_REPEATS
+        for repeats, driver in ((on_noise, None), (GAIN_REPEATS, "x20")):
+            generator, outcomes = np.random.default_rng(2), []
+            for _ in range(repeats):
+                noise = generator.normal(size=(300, 21 + count))
+                frame = pd.DataFrame(noise, columns=predictors + targets)
+                if driver:
+                    frame[targets] = frame[targets].add(GAIN * frame[driver], axis="index")
+                outcomes.append(outcome_on(frame, statistic, holds))
+            row.append(percentages(outcomes))
+        rows.append(row)
+    return markdown_table(["predictors", "targets", "floor", "noise", "a real gain"], rows)
+
+
+def two_groups() -> str:
+    statistic, holds = Statistic(groups="screen", y="fresh"), Holds(p_below=0.05)
+    marks, generator, cells = np.repeat([1, -1], 32), np.random.default_rng(3), []
+    for gap in GAPS:
+        values = generator.normal(size=(NOISE_REPEATS, 64)) + gap * (marks == 1)
+        frames = [pd.DataFrame({"screen": marks, "fresh": one}) for one in values]
+        cells.append(percentages([outcome_on(frame, statistic, holds) for frame in frames]))
+    return markdown_table(["gap", *(f"{gap:g}" for gap in GAPS)], [["32 against 32", *cells]])
 
 
 def by_true_value(file: ClaimFile) -> str:
@@ -95,3 +145,4 @@ def by_world() -> str:
 if __name__ == "__main__":
     crowding, frequency = map(by_true_value, HEADLINE[:2])
     renew(PAGE, {"crowding": crowding, "frequency": frequency, "worlds": by_world()})
+    renew(PAGE, {"predictor-sets": predictor_sets(), "two-groups": two_groups()})
