@@ -1,4 +1,4 @@
-"""Renew the grid's table in `docs/findings.md`: `python -m benchmarks.grid [SAES]`.
+"""Renew the grid's tables in `docs/findings.md`: `python -m benchmarks.grid [SAES]`.
 
 SAES is the folder that `replication train --grid fixtures/grid/grid.yaml` wrote. With it, every
 pair is first measured again, and its table is kept in `fixtures/grid`.
@@ -8,14 +8,27 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import torch
+from safetensors.torch import load_file
+from torch.nn.functional import normalize
 
 import replication
-from benchmarks.pages import FINDINGS, markdown_table, renew, rho
+from benchmarks.pages import FINDINGS, MEASURES, headline_cells, markdown_table, renew, rho
 from replication import bundled
 from replication.documents import read_yaml
+from replication.judge.tables import read_table
+from replication.measure.null_direction import null_share
 
 GRID = bundled.FIXTURES / "grid"
-KEPT = ["feature", "crowding", "frequency", "act_mag", "collateral", "direct_path"]
+WEIGHTS = "sae_weights.safetensors"
+KEPT = [
+    *("feature", "crowding", "frequency", "act_mag", "collateral", "collateral_visible"),
+    *("null_share", "direct_path", "direct_path_scatter"),
+]
+COMMON_HEADER = [
+    *("pair", "encoders' cosine with their mean", "a row's part along it, with crowding"),
+    *("crowding with collateral", "the same, that part held fixed"),
+]
 
 
 def measure(saes: Path) -> None:
@@ -25,32 +38,62 @@ def measure(saes: Path) -> None:
         roles = {role: pair / role for role in ("steered", "downstream")}
         evidence = replication.run("gpt2-mini", features="all", **roles).evidence
         table = pd.read_csv(evidence.table.path)[KEPT]
+        steered, downstream = (load_file(folder / WEIGHTS) for folder in roles.values())
+        encoders = downstream["W_enc"].T.double()
+        common = normalize(encoders.mean(0), dim=0)
+        table["along_mean_encoder"] = (steered["W_dec"].double() @ common).numpy()[table["feature"]]
         table.to_csv(GRID / f"{name}.csv", index=False, float_format="%.7g")
         health = evidence.manifest.findings.saes
-        rows += [{"pair": name, "role": role, **health[role].model_dump()} for role in roles]
+        for role, folder in roles.items():
+            row = {"pair": name, "role": role, **health[role].model_dump()}
+            rows.append(row | describe_weights(folder))
     pd.DataFrame(rows).to_csv(GRID / "health.csv", index=False, float_format="%.4g")
 
 
-def table() -> str:
-    rows = []
+def describe_weights(sae: Path) -> dict[str, float]:
+    """The largest null share of any weight, and the encoders' median cosine with their mean."""
+    weights = load_file(sae / WEIGHTS)
+    encoders = weights["W_enc"].T.double()
+    rows = torch.cat([encoders, weights["W_dec"], weights["b_dec"][None]])
+    cosines = torch.cosine_similarity(encoders, encoders.mean(0, keepdim=True))
+    return {"largest_null_share": null_share(rows).max().item(), "common": cosines.median().item()}
+
+
+def tables() -> dict[str, str]:
+    pairs, claims, common = [], [], []
     for name, health in pd.read_csv(GRID / "health.csv").groupby("pair", sort=False):
-        assessment = replication.check(GRID / f"{name}.csv")
-        headline = [one for one in assessment.results if one.claim.group == "headline"]
-        rows.append(
+        table = read_table(GRID / f"{name}.csv")
+        pairs.append(
             [
                 f"`{name}`",
                 ", ".join(f"{share:.2f}" for share in health["variance_explained"]),
                 ", ".join(f"{l0:.0f}" for l0 in health["l0"]),
-                f"{len(assessment.evidence.table):,}",
-                *(f"{one.estimate.value:z.2f} {one.outcome}" for one in headline),
-                rho(assessment.evidence.table, "direct_path", "collateral"),
+                f"{len(table):,}",
+                f"{health['largest_null_share'].max():.2g}",
+                *(rho(table, x, "collateral") for x in ("direct_path", "direct_path_scatter")),
             ]
         )
-    header = ["pair", "variance explained", "L0", "features", *(one.id for one in headline)]
-    return markdown_table([*header, "`direct_path`"], rows)
+        common.append(
+            [
+                f"`{name}`",
+                f"{health['common'].iloc[-1]:.2f}",
+                rho(table, "along_mean_encoder", "crowding"),
+                rho(table, "crowding", "collateral"),
+                rho(table, "crowding", "collateral", controls=["along_mean_encoder"]),
+            ]
+        )
+        for label, column in MEASURES.items():
+            cells = headline_cells(table, column)
+            claims.append([f"`{name}`", label, *cells.values()])
+    header = ["pair", "variance explained", "L0", "features", "largest null share"]
+    return {
+        "grid": markdown_table(["pair", "collateral", *cells], claims),
+        "grid-common": markdown_table(COMMON_HEADER, common),
+        "grid-health": markdown_table([*header, "`direct_path`", "`direct_path_scatter`"], pairs),
+    }
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         measure(Path(sys.argv[1]))
-    renew(FINDINGS, {"grid": table()})
+    renew(FINDINGS, tables())

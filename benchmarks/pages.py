@@ -8,10 +8,12 @@ from typing import Any
 from replication.judge.assessment import Assessment
 from replication.judge.claims import Statistic
 from replication.judge.estimates import estimate
+from replication.judge.probes import COLUMNS, judge_variants
 from replication.judge.tables import Table
 from replication.report import wording
 
 FINDINGS = Path(__file__).parents[1] / "docs" / "findings.md"
+MEASURES = {"as the paper counts": "collateral", "visible": "collateral_visible"}
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -22,6 +24,13 @@ def claim_table(assessment: Assessment, *groups: str) -> str:
     shown = [one for one in assessment.results if one.outcome and one.claim.group in groups]
     rows = [(it.claim, it.estimate, it.interval, it.outcome) for it in map(wording.cells, shown)]
     return markdown_table(("claim", "estimate", "95% interval", "outcome"), rows)
+
+
+def headline_cells(table: Table, collateral: str) -> dict[str, str]:
+    """By claim, its estimate and outcome with this column as collateral."""
+    own = {name: name for name in COLUMNS}
+    (judged,) = judge_variants({}, [({}, table.part(own | {"collateral": collateral}))])
+    return {one.id: f"{one.estimate.value:z.2f} {one.outcome}" for one in judged.results}
 
 
 def rho(table: Table, x: str, y: str, **keys: Any) -> str:
