@@ -1,4 +1,4 @@
-"""Renew the probes' figures in `docs/findings.md`: `python -m benchmarks.findings [RUN]`.
+"""Renew the figures on `gpt2-mini` in `docs/findings.md`: `python -m benchmarks.findings [RUN]`.
 
 RUN is a finished `replication probe gpt2-mini --features all`. Without it, that is measured first.
 """
@@ -6,27 +6,72 @@ RUN is a finished `replication probe gpt2-mini --features all`. Without it, that
 import sys
 
 import replication
-from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
-from replication.report import figures, pages, probes
+from benchmarks.pages import (
+    FINDINGS,
+    MEASURES,
+    claim_table,
+    headline_cells,
+    markdown_table,
+    renew,
+    rho,
+)
+from replication.judge.assessment import Assessment
+from replication.judge.tables import Table
+from replication.report import figures, markdown, probes
+from replication.report.blocks import Grid
 
-CANCELLATION = {
-    "frequency with collateral": {},
-    "frequency with crowding": {"y": "crowding"},
-    "frequency with collateral, crowding held fixed": {"controls": ["crowding"]},
-    "frequency with collateral, in the rarer half": {
-        "half": {"column": "frequency", "side": "low"}
-    },
-    "frequency with collateral, in the more frequent half": {
-        "half": {"column": "frequency", "side": "high"}
-    },
-}
-MECHANISM = {
-    "crowding": {"x": "crowding"},
-    "crowding, `direct_path` held fixed": {"x": "crowding", "controls": ["direct_path"]},
+DIRECT_PATH = {
     "`direct_path`": {"x": "direct_path"},
     "`direct_path_scatter`": {"x": "direct_path_scatter"},
-    "one half of the contexts with the other": {"x": "collateral_even", "y": "collateral_odd"},
+    "crowding, `direct_path` held fixed": {"x": "crowding", "controls": ["direct_path"]},
 }
+# The suffix of each variant's columns, for those that measure visible collateral anew.
+VISIBLE_VARIANTS = {
+    "alpha 0.5": "alpha_half",
+    "alpha 1, the study itself": "alpha_one",
+    "alpha 2": "alpha_two",
+    "alpha 4": "alpha_four",
+    "alpha feature-p95": "alpha_own",
+    "cut padded": "padded",
+    "cut packed": "packed",
+    "placebo": "placebo",
+}
+
+
+def both_measures(table: Table) -> str:
+    """The five headline claims, null share and the mean count, under each measure."""
+    columns = [headline_cells(table, y) for y in MEASURES.values()]
+    rows = [[id_, *(column[id_] for column in columns)] for id_ in columns[0]]
+    rows.append(["rho of null share", *(rho(table, "null_share", y) for y in MEASURES.values())])
+    rows.append(["mean count", *(f"{table.numbers(y).mean():.1f}" for y in MEASURES.values())])
+    return markdown_table(["", *MEASURES], rows)
+
+
+def crowding_by_variant(table: Table) -> str:
+    rows = [
+        [label, *(rho(table, f"crowding_{name}", f"{y}_{name}") for y in MEASURES.values())]
+        for label, name in VISIBLE_VARIANTS.items()
+    ]
+    return markdown_table(["rho of crowding", *MEASURES], rows)
+
+
+def direct_path(table: Table) -> str:
+    rows = [
+        [label, *(rho(table, y=y, **keys) for y in MEASURES.values())]
+        for label, keys in DIRECT_PATH.items()
+    ]
+    return markdown_table(["rho of", *MEASURES], rows)
+
+
+def variants(assessment: Assessment) -> str:
+    """The table of outcomes, with its notes, and the specification curve, which this saves."""
+    section = probes.section(assessment.probes)
+    (curve,) = section.pictures
+    with figures.style():
+        (FINDINGS.parent / "figures" / "specifications.svg").write_bytes(curve.draw())
+    parts = [markdown.table(one) if isinstance(one, Grid) else one.text for one in section.blocks]
+    picture = "![The specification curve](figures/specifications.svg)"
+    return "\n\n".join([*parts, picture, curve.caption])
 
 
 def main(run: str | None = None) -> None:
@@ -34,25 +79,12 @@ def main(run: str | None = None) -> None:
         assessment = replication.check(run)
     else:
         assessment = replication.run("gpt2-mini", features="all", probe=True)
-    table, seconds = assessment.evidence.table, assessment.evidence.manifest.seconds
-
-    def correlations(rows: dict[str, dict]) -> str:
-        defaults = {"x": "frequency", "y": "collateral"}
-        cells = [(label, rho(table, **defaults | keys)) for label, keys in rows.items()]
-        return markdown_table(("", "rho"), cells)
-
-    with figures.style():
-        curve = figures.specification_curve(assessment.probes)
-    (FINDINGS.parent / "figures" / "specifications.svg").write_bytes(curve.svg)
-    variants = pages.render("variants.md", [assessment], found=assessment.probes).strip()
-    share = seconds["scatter model"] / seconds["steering"]
+    table = assessment.evidence.table
     blocks = {
-        "claims": claim_table(assessment, "headline", "notebook"),
-        "curve": f"![The specification curve](figures/specifications.svg)\n\n{curve.caption}",
-        "variants": f"{probes.lead(assessment.probes)}\n\n{variants}",
-        "cancellation": correlations(CANCELLATION),
-        "mechanism": correlations(MECHANISM),
-        "cost": f"Computing it took {share:.0%} as long as steering the same features.",
+        "both-measures": both_measures(table),
+        "crowding-by-variant": crowding_by_variant(table),
+        "variants": variants(assessment),
+        "direct-path": direct_path(table),
         "our-claims": claim_table(assessment, "probes"),
     }
     renew(FINDINGS, blocks)
