@@ -133,7 +133,9 @@ def test_a_pool_is_one_case_for_each_claim(pytester):
     pytester.runpytest().assert_outcomes(failed=2)
     result = pytester.runpytest("--claim-pool", "-v")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*mine[[]pool]*", "PASS: On pool *", "*It pools a.csv (80), b.csv (80)*"])
+    result.stdout.fnmatch_lines(
+        ["*mine[[]pool]*", "PASS: On pool *", "*It pools a.csv (80), b.csv (80)*"]
+    )
     pytester.runpytest("-o", "claim_pool=true").assert_outcomes(passed=1)
 
 
