@@ -12,9 +12,12 @@ import pytest
 pytestmark = pytest.mark.slow
 
 # Small groups and windows, so that there are many moments between the first one and the last.
+# One choice of kernels, since each process has a cache of its own and would race them anew.
 PROGRAM = """
 from replication import cli
 from replication.measure.device import Budget
+from replication.measure.kernels import Kernels
+Kernels.of = lambda _: Kernels()
 Budget.of = lambda *_: Budget(features=10, resident_floats=1)
 cli.main()
 """
