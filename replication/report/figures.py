@@ -27,7 +27,7 @@ RED, PALE = "#c2361f", "#98a2b3"
 OUTCOME_COLOURS = {"supported": "#11602e", "refuted": RED, "inconclusive": "#9a6700"}
 MOST_POINTS = 1500
 LINE_INCHES = 0.24
-LONGEST_LABEL, LONGEST_NAME = 48, 18
+LONGEST_LABEL, LONGEST_NAME = 48, 20
 
 ForestRow = tuple[str, Sequence[tuple[str, Result]]]
 """A claim's id, and its result on each piece of evidence, by name. A lone one needs no name."""
@@ -129,7 +129,7 @@ def forest(rows: Sequence[ForestRow]) -> bytes:
 
     lines = len(rows) + len(results)
     height = LINE_INCHES * lines + 0.4
-    start = 0.27 if any(name for _, members in rows for name, _ in members) else 0.02
+    start = 0.3 if any(name for _, members in rows for name, _ in members) else 0.02
     figure = _figure(5, height)
     axes = figure.add_axes((start, 0.35 / height, 0.79 - start, 1 - 0.4 / height))
     axes.set(xlim=(left, right), ylim=(lines - 0.3, -0.6), yticks=[])

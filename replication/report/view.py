@@ -121,9 +121,10 @@ def _across(assessments: Sequence[Assessment]) -> Iterator[Block]:
     blocks: list[Block] = [grids.matrix(assessments), runs, Text(wording.PUSH, tone="aside")]
     yield Section("Side by side", blocks, [grids.forest_across("side-by-side", assessments)])
     for one in assessments:
-        notes = len(wording.warnings(one))
-        title = f"{one.evidence.name}: {wording.verdict(one)}" + (", with notes" if notes else "")
-        yield Section(title, list(assessment_blocks(one)), is_folded=True)
+        # The first stays open as the main one, and no warning is folded away.
+        is_folded = one is not assessments[0] and not wording.warnings(one)
+        title = f"{one.evidence.name}: {wording.verdict(one)}"
+        yield Section(title, list(assessment_blocks(one)), is_folded=is_folded)
 
 
 def _run_row(assessment: Assessment) -> list[Cell]:

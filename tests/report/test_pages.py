@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 import replication
-from replication.report import terminal
+from replication.report import terminal, view
 from replication.statistics.correlation import Correlation
 from tests.tables import CONTROL, HEADLINE, feature_table, write_claim, write_table
 
@@ -163,6 +163,13 @@ def test_several_runs_stand_side_by_side(cli, run_of, tmp_path):
     assert max(map(len, out.splitlines())) <= 80
     runs = json.loads(Path("out/report.json").read_text())["runs"]
     assert [run["study"] for run in runs][1:] == ["synthetic-disguise", "gpt2-small"]
+
+
+def test_side_by_side_folds_neither_the_first_nor_one_with_a_warning(tmp_path):
+    plain = replication.check(feature_table(), claims=write_claim(tmp_path / "plain"))
+    odd = write_claim(tmp_path / "odd", known_failures={"unheard-of": "Known."})
+    blocks = view.report_on([plain, plain, replication.check(feature_table(), claims=odd)]).blocks
+    assert [section.is_folded for section in blocks[1:4]] == [False, True, False]
 
 
 @pytest.mark.parametrize("is_run", [True, False])
