@@ -53,9 +53,10 @@ def pool(samples: Sequence[Evidence], name: str = "pool") -> Evidence:
             raise ReplicationError(f"{one.name} and {other.name} cannot be pooled: {difference}")
 
     rows = pd.concat(frames, join="inner").groupby(level="feature", sort=False)
+    lowest, highest = rows.min(), rows.max()
     # A mean of equal values can round to another one, which would break a tie in rank.
-    merged = rows.mean().mask(rows.min() == rows.max(), rows.min()).reset_index()
-    differs = (rows.min() < rows.max()).any()
+    merged = rows.mean().mask(lowest == highest, lowest).reset_index()
+    differs = (lowest < highest).any()
     table = Table(POOL, merged.set_axis(merged.index + 1), "row")
     studies = {sample.study for sample in samples}
     study = studies.pop() if len(studies) == 1 else None

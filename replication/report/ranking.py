@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from rich.cells import cell_len
 
-from replication.report.terminal import aligned, wrapped
+from replication.report.terminal import WIDTH, aligned, wrapped
 from replication.report.wording import printable
 
 if TYPE_CHECKING:
     from replication.ranking import Ranking
 
-LINE = 80
 # The numbers that follow the one which gives the order, as far as a line has room.
 WITH_DAMAGE = ("on_target", "damage")
 WITHOUT_DAMAGE = ("low", "high", "collateral", "crowding", "frequency")
@@ -82,7 +81,7 @@ def _table(ranking: "Ranking", shown: pd.DataFrame) -> Iterator[str]:
     ]
     if ranking.random is not None:
         rows.append(["random", *map(_cell, ranking.random.median().reindex(names[1:]))])
-    while len((lines := aligned(rows, right=range(len(rows[0]))))[0]) > LINE:
+    while len((lines := aligned(rows, right=range(len(rows[0]))))[0]) > WIDTH:
         rows = [row[:-1] for row in rows]
     promoted = [["promotes"], *shown["promotes"]] if "promotes" in shown else []
     for line, tokens in zip(lines, promoted, strict=False):
@@ -111,7 +110,7 @@ def _details(row: Mapping[Any, Any]) -> Iterator[str]:
         if name.startswith("context_") and context:
             activation, _, text = printable(context).partition(" ")
             lead = f"  fires {activation} ..."
-            while cell_len(lead + text) > LINE:
+            while cell_len(lead + text) > WIDTH:
                 text = text[1:]
             yield lead + text
 
@@ -124,7 +123,7 @@ def _packed(lead: str, items: Sequence[str]) -> list[str]:
     """Lines that break only between items, since a token's own spaces matter."""
     lines = [lead]
     for item in map(printable, items):
-        if cell_len(f"{lines[-1]} {item}") > LINE:
+        if cell_len(f"{lines[-1]} {item}") > WIDTH:
             lines.append("   ")
         lines[-1] += f" {item}"
     return lines

@@ -16,16 +16,15 @@ from replication.folder import identity, store
 from replication.folder.manifest import MEASUREMENT, Manifest
 from replication.measure.digest import digest
 from replication.measure.inputs.contexts import take_contexts
+from replication.measure.inputs.load import load_study_sae
 from replication.measure.inputs.loaded_model import open_model
 from replication.measure.inputs.model import Model
-from replication.measure.inputs.sae import Dictionary, load_dictionary
-from replication.measure.inputs.sae_files import share_threshold
+from replication.measure.inputs.sae import Dictionary
 from replication.study.corpus import DEFAULT_FIELD, check_corpus_file
-from replication.study.load import resolve_study
+from replication.study.load import WEIGHT_KEYS, resolve_study
 from replication.study.schema import Study
 from replication.verification.result import Check
 
-WEIGHTS = ("model", "steered", "downstream")
 # The keys of a study that bear on what is recomputed.
 SETTINGS = (
     *("revision", "centred", "bos", "shared_threshold", "cut", "contexts", "context_tokens"),
@@ -61,9 +60,7 @@ def reload(
     try:
         for role, name in (("steered", study.steered), ("downstream", study.downstream)):
             if name is not None:
-                saes[role] = load_dictionary(name, role, device, objects.get(role))
-                if study.shared_threshold:
-                    share_threshold(saes[role].sae, name, saes[role].label)
+                saes[role] = load_study_sae(study, role, objects, device)
         role = "model"
         source = open_model(study.model, study.revision, objects)
         tokenizer, model = source.load_tokenizer(), source.load(device)
@@ -77,7 +74,7 @@ def reload(
 def _options(path: Path, manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     recorded = manifest.study
     options = {key: recorded.get(key) for key in SETTINGS}
-    for key in WEIGHTS:
+    for key in WEIGHT_KEYS:
         if key not in given and str(recorded.get(key)).startswith("<"):
             raise ReplicationError(
                 f"{path}: its {key} was given in Python; pass it again, as "

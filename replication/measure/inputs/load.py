@@ -127,6 +127,17 @@ def _contexts(study: Study, tokenizer: Any, bos: bool) -> Tensor:
     return torch.cat([own, others])
 
 
+def load_study_sae(
+    study: Study, role: str, given: Mapping[str, object], device: torch.device
+) -> Dictionary:
+    """The study's steered or downstream SAE, with the threshold that the study gives it."""
+    source = getattr(study, role)
+    dictionary = load_dictionary(source, role, device, given.get(role))
+    if study.shared_threshold:
+        share_threshold(dictionary.sae, source, dictionary.label)
+    return dictionary
+
+
 def _load_saes(
     study: Study, given: Mapping[str, object], device: torch.device
 ) -> tuple[Dictionary, Dictionary | None]:
@@ -136,9 +147,7 @@ def _load_saes(
     try:
         for role, source in (("steered", study.steered), ("downstream", study.downstream)):
             if source is not None:
-                saes[role] = load_dictionary(source, role, device, given.get(role))
-                if study.shared_threshold:
-                    share_threshold(saes[role].sae, source, saes[role].label)
+                saes[role] = load_study_sae(study, role, given, device)
     except ReplicationError as error:
         problems.append(str(error))
     try:
