@@ -2,7 +2,8 @@
 
 FOLDER gets a Hugging Face cache with real GPT-2, WikiText-2 in the place of WikiText-103, and
 stand-in SAEs of the published size in the place of the published ones. The outcomes mean nothing,
-though the reports there name the published setting. WIKITEXT_2 has a paragraph on each line.
+and the reports there call their evidence another dictionary.
+WIKITEXT_2 has a paragraph on each line.
 """
 
 import os
@@ -18,6 +19,7 @@ from sae_lens import SAE
 from sae_lens.loading.pretrained_saes_directory import get_repo_id_and_folder_name
 
 from benchmarks.stand_ins import save_studies
+from replication import bundled
 from replication.study.load import resolve_study
 from tests.builders import hub_snapshot
 from tests.stand_ins import save_in_old_format, use_hub_cache, use_own_known_values
@@ -50,6 +52,12 @@ def save_saes(cache: Path, folder: Path, text: Path) -> None:
         )
 
 
+def disown_published_setting() -> None:
+    """In the rehearsal's copy of the studies, so that no report reads as a verdict on the paper."""
+    file = bundled.STUDIES / "gpt2-small.yaml"
+    file.write_text(file.read_text().replace("published setting", "another dictionary"))
+
+
 def main(folder: Path, text: Path) -> None:
     cache, tests = folder / "hub", Path(__file__).parents[1] / "tests"
     cache.mkdir(parents=True)
@@ -61,6 +69,7 @@ def main(folder: Path, text: Path) -> None:
     with pytest.MonkeyPatch.context() as patch:
         use_hub_cache(patch, cache)
         use_own_known_values("gpt2-small", folder, patch)
+        disown_published_setting()
         start = time.perf_counter()
         status = pytest.main(["-m", "gpu", "--durations=8", str(tests)])
     print(f"pytest -m gpu exited {status:d} after {time.perf_counter() - start:.0f} s.")
