@@ -51,13 +51,13 @@ def pytest_configure(config: pytest.Config) -> None:
     if not any(config.getoption(name) or config.getini(name) for name in [*OPTIONS, "claim_pool"]):
         return
     try:
-        from replication.plugin import hooks
+        from replication.plugin import session
     except ImportError as error:
         raise pytest.UsageError(
             f"cannot judge claims: {error}; rename any `replication` package of the project's "
             "own, which hides the installed one"
         ) from error
-    hooks.register(config)
+    session.register(config)
 
 
 def _joined(words: Iterable[str]) -> list[str]:

@@ -13,12 +13,12 @@ import torch
 
 import replication
 from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
-from replication.folder.store import RunFolder
+from replication.device.settings import own_state
 from replication.judge.assessment import Assessment
-from replication.measure.generation import PROMPT_TOKENS, generate
-from replication.measure.inputs.model_files import ModelSource
-from replication.measure.inputs.sites import Site
-from replication.measure.state import own_state
+from replication.load.model_files import ModelSource
+from replication.load.sites import Site
+from replication.run_folder.store import RunFolder
+from replication.steer.generation import PROMPT_TOKENS, generate
 
 DOSES = [0.1, 0.4, 0.8]
 PYTHIA = "EleutherAI/pythia-70m-deduped"

@@ -17,7 +17,7 @@ from benchmarks.pages import (
 )
 from replication.judge.assessment import Assessment
 from replication.judge.tables import Table
-from replication.report import figures, markdown, probes
+from replication.report import figures, markdown, robustness_view
 from replication.report.blocks import Grid
 
 DIRECT_PATH = {
@@ -65,7 +65,7 @@ def direct_path(table: Table) -> str:
 
 def variants(assessment: Assessment) -> str:
     """The table of outcomes, with its notes, and the specification curve, which this saves."""
-    section = probes.section(assessment.probes)
+    section = robustness_view.section(assessment.probes)
     (curve,) = section.pictures
     with figures.style():
         (FINDINGS.parent / "figures" / "specifications.svg").write_bytes(curve.draw())

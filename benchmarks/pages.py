@@ -8,7 +8,7 @@ from typing import Any
 from replication.judge.assessment import Assessment
 from replication.judge.claims import Statistic
 from replication.judge.estimates import estimate
-from replication.judge.probes import COLUMNS, judge_variants
+from replication.judge.robustness import COLUMNS, judge_variants
 from replication.judge.tables import Table
 from replication.report import wording
 

@@ -20,7 +20,7 @@ from sae_lens.loading.pretrained_saes_directory import get_repo_id_and_folder_na
 
 from benchmarks.stand_ins import save_studies
 from replication import bundled
-from replication.study.load import resolve_study
+from replication.study.resolve import resolve_study
 from tests.builders import hub_snapshot
 from tests.stand_ins import save_in_old_format, use_hub_cache, use_own_known_values
 

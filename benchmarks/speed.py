@@ -18,11 +18,11 @@ from transformers import GPT2Config
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
 from replication.cache import Cache
-from replication.measure.device import choose_device
-from replication.measure.inputs.sae import load_dictionary
-from replication.measure.kernels import Kernels
-from replication.measure.state import own_state
-from replication.study.load import resolve_study
+from replication.device.budget import choose_device
+from replication.device.kernels import Kernels
+from replication.device.settings import own_state
+from replication.load.sae import load_dictionary
+from replication.study.resolve import resolve_study
 from tests.oracle import Oracle, count_range
 
 GPT2_HOOKS = ["blocks.8.hook_resid_pre", "blocks.10.hook_resid_pre"]

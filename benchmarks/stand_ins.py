@@ -11,15 +11,15 @@ from sae_lens import SAE
 from torch import Tensor
 from transformers import AutoModelForCausalLM, Gemma2Config, LlamaConfig
 
-from replication.make.train import collect_streams
-from replication.make.worlds import bias_for, random_texts, word_tokenizer
-from replication.measure.inputs.contexts import take_contexts
-from replication.measure.inputs.model_files import ModelSource
-from replication.measure.inputs.sae_files import quiet_sae_lens
-from replication.measure.inputs.sites import Site
-from replication.measure.state import own_state
+from replication.device.settings import own_state
+from replication.load.contexts import take_contexts
+from replication.load.model_files import ModelSource
+from replication.load.sae_files import quiet_sae_lens
+from replication.load.sites import Site
 from replication.study.corpus import Corpus
-from replication.study.load import resolve_study
+from replication.study.resolve import resolve_study
+from replication.train.pairs import collect_streams
+from replication.train.worlds import bias_for, random_texts, word_tokenizer
 
 CONTEXTS, TEXTS = 2048, 22_000
 # The stand-ins are fitted to the last eight tokens of these.

@@ -11,7 +11,6 @@ import pandas as pd
 from replication.cache import Cache
 from replication.errors import ReplicationError
 from replication.files import expand_home
-from replication.folder import identity, store
 from replication.judge import pooling
 from replication.judge.assessment import Assessment, assess
 from replication.judge.claims import ClaimFile, column_name, load_claims
@@ -20,11 +19,18 @@ from replication.judge.published import PublishedRecord, published_evidence
 from replication.judge.published_tables import PublishedList, load_tables
 from replication.judge.supplied import with_supplied
 from replication.judge.tables import Frame, is_table
-from replication.ranking import Ranking, check_steered, rank_dictionary, rank_measured, rank_run
+from replication.ranking.order import (
+    Ranking,
+    check_steered,
+    rank_dictionary,
+    rank_measured,
+    rank_run,
+)
 from replication.report.notebook import DisplayedAssessment
+from replication.run_folder import identity, store
 from replication.study.corpus import check_corpus_file
-from replication.study.load import resolve_for_directions, resolve_study
 from replication.study.objects import plain_ids, split_objects
+from replication.study.resolve import resolve_for_directions, resolve_study
 from replication.verification.result import Verification
 from replication.verification.rows import choose_rows
 
@@ -60,7 +66,7 @@ def run(
     if folder:
         store.RunFolder(folder).refuse_other_contents(resolved.name, identity.settings(resolved))
 
-    from replication.measure.state import own_state
+    from replication.device.settings import own_state
 
     with own_state(device) as chosen_device:
         from replication.measure.run import open_run
@@ -177,7 +183,7 @@ def verify(
     evidence = load_evidence(_path(run))
     ids = choose_rows(evidence, rows, None if features is None else plain_ids(features))
 
-    from replication.measure.state import own_state
+    from replication.device.settings import own_state
 
     with own_state(device) as chosen_device:
         from replication.verification.recompute import recompute
@@ -230,7 +236,7 @@ def rank_directions(
     """
     resolved = resolve_for_directions(**options)
 
-    from replication.measure.state import own_state
+    from replication.device.settings import own_state
 
     with own_state(device) as chosen_device:
         from replication.measure.directions import measure_directions
@@ -261,10 +267,10 @@ def generate(
         raise ReplicationError(f"{path} has no dose to generate at; run with --measure damage")
     check_steered(path, ids, table["feature"])
 
-    from replication.measure.state import own_state
+    from replication.device.settings import own_state
 
     with own_state(device) as chosen_device:
-        from replication.measure.generation import generate_for_run
+        from replication.steer.generation import generate_for_run
 
         return generate_for_run(path, manifest, ids, given, chosen_device)
 

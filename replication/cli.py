@@ -22,7 +22,7 @@ from replication.errors import ReplicationError, cause
 from replication.files import expand_home, write_text
 from replication.study import options
 from replication.study.corpus import Corpus
-from replication.study.recipe import Recipe, load_grid
+from replication.train.recipe import Recipe, load_grid
 
 if TYPE_CHECKING:
     from replication.judge.assessment import Assessment
@@ -247,7 +247,7 @@ def rank(
 ) -> None:
     """Rank features: a run's by damage, or else by collateral; an SAE's by crowding."""
     from replication import api
-    from replication.report import ranking
+    from replication.ranking import listing
     from replication.report.wording import printable
 
     out = Path(expand_home(out)) if out else None
@@ -256,11 +256,11 @@ def rank(
     ids = None if features is None else options.parse_ids(features)
     ranked = api.ranking_of(source, ids, by, device)
     if out:
-        write_text(out, ranking.as_csv(ranked.table))
-    print(*ranking.render(ranked, len(ids) if ids else top, bool(ids)), sep="\n", flush=True)
+        write_text(out, listing.as_csv(ranked.table))
+    print(*listing.render(ranked, len(ids) if ids else top, bool(ids)), sep="\n", flush=True)
     if ids and "damage" in ranked.rows:
         try:
-            print(*ranking.render_generations(api.generate(source, ids, device=device)), sep="\n")
+            print(*listing.render_generations(api.generate(source, ids, device=device)), sep="\n")
         except ReplicationError as error:  # The ranking stands without the model.
             print(f"No text was generated: {printable(error)}", file=sys.stderr)
 
@@ -283,7 +283,7 @@ def train(
         named = load_grid(Path(expand_home(grid)), recipe)
         recipes = {out / name: one for name, one in named.items()}
 
-    from replication.make.train import train_pairs
+    from replication.train.pairs import train_pairs
 
     for sae in train_pairs(recipes, device):
         print(

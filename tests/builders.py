@@ -11,14 +11,14 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import replication
 from replication import bundled
-from replication.folder.store import RunFolder
-from replication.make.worlds import random_texts, word_tokenizer
-from replication.measure.inputs.contexts import take_contexts
-from replication.measure.inputs.model import centre
-from replication.measure.inputs.model_files import ModelSource
-from replication.measure.inputs.sae_files import quiet_sae_lens
-from replication.measure.inputs.sites import Site
+from replication.load.contexts import take_contexts
+from replication.load.model import centre
+from replication.load.model_files import ModelSource
+from replication.load.sae_files import quiet_sae_lens
+from replication.load.sites import Site
+from replication.run_folder.store import RunFolder
 from replication.study.corpus import Corpus
+from replication.train.worlds import random_texts, word_tokenizer
 
 VOCABULARY = 200
 SYNTHETIC = bundled.FIXTURES / "synthetic"

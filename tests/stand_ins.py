@@ -14,9 +14,9 @@ from sae_lens.loading.pretrained_saes_directory import (
 from safetensors.torch import save_file
 
 from replication import bundled
-from replication.make.worlds import random_texts
-from replication.measure.inputs.sae import load_dictionary
-from replication.study.load import resolve_study
+from replication.load.sae import load_dictionary
+from replication.study.resolve import resolve_study
+from replication.train.worlds import random_texts
 from tests.builders import VOCABULARY, final_streams, fitted_sae, hub_snapshot, save_model
 
 TEXTS, FRESH_TEXTS, ROWS = 2400, 700, 125_000

@@ -14,7 +14,7 @@ from replication.judge.published_tables import PublishedList, fetched
 from replication.judge.verdicts import is_about
 from replication.plugin.cases import record, verify
 from replication.report import terminal
-from replication.study.load import resolve_study
+from replication.study.resolve import resolve_study
 from tests.worlds import WORLDS
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]

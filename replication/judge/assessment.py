@@ -7,7 +7,7 @@ from pathlib import Path
 from replication.judge import estimates, spelling
 from replication.judge.claims import ClaimFile
 from replication.judge.evidence import Evidence
-from replication.judge.probes import Probes, answer_probes
+from replication.judge.robustness import Probes, answer_probes
 from replication.judge.verdicts import Result, is_about, judge
 
 

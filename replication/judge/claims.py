@@ -18,7 +18,7 @@ from replication.documents import (
     validate,
 )
 from replication.errors import ReplicationError
-from replication.folder.store import sha256
+from replication.run_folder.store import sha256
 
 Group = Literal[
     "headline", "control", "yours", "notebook", "paper", "follow-up", "damage", "probes"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from replication.errors import ReplicationError
-from replication.folder import store
-from replication.folder.manifest import Manifest
 from replication.judge.published_tables import PublishedSetting
 from replication.judge.tables import Frame, Table, is_table, read_table, table_of_frame
+from replication.run_folder import store
+from replication.run_folder.manifest import Manifest
 
 OUTSIDE_TABLE = "outside table"
 

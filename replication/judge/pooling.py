@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from replication.errors import ReplicationError
-from replication.folder import store
-from replication.folder.manifest import Manifest
 from replication.judge.evidence import Evidence, told_apart
 from replication.judge.tables import Table
+from replication.run_folder import store
+from replication.run_folder.manifest import Manifest
 
 POOL = Path("<pool>")
 WEIGHTS = ("model", "steered", "downstream")

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from replication.folder.store import sha256
 from replication.judge.assessment import Assessment
 from replication.judge.estimates import Points
 from replication.judge.evidence import Evidence, Publication
 from replication.judge.pooling import pool
-from replication.judge.probes import COLUMNS, RAW_COUNT, Probes, Variant, judge_variants
 from replication.judge.published_tables import PublishedList, RandomTable
+from replication.judge.robustness import COLUMNS, RAW_COUNT, Probes, Variant, judge_variants
 from replication.judge.tables import Table, table_of_frame
+from replication.run_folder.store import sha256
 from replication.statistics.correlation import Correlation
 from replication.statistics.estimate import Estimate
 

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from replication.errors import ReplicationError, cause
-from replication.measure.damage import Steerable, measure_baseline, measure_damage
-from replication.measure.inputs.contexts import cut_contexts, take_contexts
-from replication.measure.inputs.loaded_model import open_model
-from replication.measure.inputs.sites import Site
-from replication.measure.null_direction import visible_units
-from replication.study.load import ResolvedStudy
+from replication.load.contexts import cut_contexts, take_contexts
+from replication.load.null_direction import visible_units
+from replication.load.sites import Site
+from replication.load.user_model import open_model
+from replication.steer.evaluator import Steerable, measure_baseline, measure_damage
+from replication.study.resolve import ResolvedStudy
 
 
 def measure_directions(

@@ -14,23 +14,23 @@ import torch
 from numpy.typing import NDArray
 
 from replication.cache import Cache
+from replication.columns.chunk import Columns, Ids, Unsteered, joined
+from replication.device.budget import slices
+from replication.device.digest import digest
 from replication.errors import ReplicationError
 from replication.files import replacing, write_text
-from replication.folder import identity, store
-from replication.folder.manifest import BackendChoice, Manifest, RunSummary
-from replication.folder.store import RunFolder
-from replication.folder.table import table_of
-from replication.measure import selection
-from replication.measure.backends.choice import choose_backend
-from replication.measure.backends.interface import Backend
-from replication.measure.device import slices
-from replication.measure.digest import digest
-from replication.measure.group import Columns, Ids, Unsteered, joined
-from replication.measure.inputs.load import Inputs, load_inputs
-from replication.measure.pipeline import TOP_CONTEXTS, Pipeline, family_module
+from replication.load.inputs import Inputs, load_inputs
+from replication.measure.runner import TOP_CONTEXTS, Pipeline, family_module
 from replication.progress import Stopwatch, say
+from replication.run_folder import identity, store
+from replication.run_folder.manifest import BackendChoice, Manifest, RunSummary
+from replication.run_folder.store import RunFolder
+from replication.run_folder.table import table_of
+from replication.steer import selection
+from replication.steer.backend import Backend
+from replication.steer.choice import choose_backend
 from replication.study.families import FAMILIES
-from replication.study.load import ResolvedStudy
+from replication.study.resolve import ResolvedStudy
 from replication.study.schema import Study
 
 DEFAULT_PARENT = Path("runs")

@@ -3,14 +3,14 @@
 import pandas as pd
 
 from replication import bundled
+from replication.columns.chunk import Columns
 from replication.documents import read_yaml
-from replication.folder import store
-from replication.folder.manifest import MeasuredVariant
-from replication.folder.table import table_of
-from replication.measure import selection
-from replication.measure.group import Columns
-from replication.measure.inputs.contexts import take_contexts
+from replication.load.contexts import take_contexts
 from replication.measure.run import Run, shared_alpha
+from replication.run_folder import store
+from replication.run_folder.manifest import MeasuredVariant
+from replication.run_folder.table import table_of
+from replication.steer import selection
 
 VARIANTS_FILE = bundled.FIXTURES / "probes.yaml"
 

@@ -1,1 +1,1 @@
-"""The pytest plugin. `pytest_replication` registers `hooks` when a project asks for claims."""
+"""The pytest plugin. `pytest_replication` registers `session` when a project asks for claims."""

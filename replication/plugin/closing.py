@@ -10,7 +10,7 @@ import pytest
 
 from replication import api
 from replication.errors import ReplicationError
-from replication.plugin import options
+from replication.plugin import request
 from replication.plugin.cases import JUDGED, Judged
 from replication.report import terminal, wording
 
@@ -46,7 +46,7 @@ class Closing:
         if hasattr(session.config, "workeroutput"):
             session.config.workeroutput[NAME] = pickle.dumps(self._judged)
             return
-        for folder in options.paths(session.config, "claim_report"):
+        for folder in request.paths(session.config, "claim_report"):
             try:
                 self._save(folder)
             except (ReplicationError, OSError) as error:

@@ -10,7 +10,7 @@ from replication import api
 from replication.errors import ReplicationError
 from replication.judge.assessment import Assessment
 from replication.judge.claims import load_claims
-from replication.plugin import cases, options
+from replication.plugin import cases, request
 from replication.report.wording import printable
 
 Labelled = list[tuple[str, Assessment]]
@@ -56,7 +56,7 @@ class ClaimCollection:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """Judge now, so that bad input is one usage error, also before xdist starts workers."""
-        folders = options.paths(session.config, "claim_folder")
+        folders = request.paths(session.config, "claim_folder")
         try:
             self._labelled = _judge(session.config, folders)
             files = load_claims(*folders)
@@ -75,11 +75,11 @@ class ClaimCollection:
     ) -> None:
         """Add the files that pytest did not come by: the built-in ones, or any off `testpaths`."""
         config = session.config
-        if not options.selects_all_claims(config):
+        if not request.selects_all_claims(config):
             return
         found = {item.path.stem for item in items if isinstance(item, ClaimItem)}
         for claim_id, path in self._paths.items():
-            if claim_id not in found and not _is_ignored(options.normalised(path), config):
+            if claim_id not in found and not _is_ignored(request.normalised(path), config):
                 # By way of the root, which is how --last-failed spells the file of an id.
                 spelt = config.rootpath / _from_root(path, config)
                 items += session.genitems(self._cases(spelt, session))
@@ -94,12 +94,12 @@ class ClaimCollection:
 
 
 def _judge(config: pytest.Config, folders: list[Path]) -> Labelled:
-    evidence, pools = options.paths(config, "claim_evidence"), options.pools(config)
+    evidence, pools = request.paths(config, "claim_evidence"), request.pools(config)
     if not evidence:
         raise ReplicationError("give --claim-evidence: the run folder or table to judge")
-    studies = options.values(config, "claim_study")
-    renames = api.parse_renames(options.values(config, "claim_column"))
-    labels = ["pool"] if pools else options.values(config, "claim_evidence")
+    studies = request.values(config, "claim_study")
+    renames = api.parse_renames(request.values(config, "claim_column"))
+    labels = ["pool"] if pools else request.values(config, "claim_evidence")
     return list(zip(labels, api.check_all(evidence, studies, renames, folders, pools), strict=True))
 
 
@@ -112,7 +112,7 @@ def _from_root(path: Path, config: pytest.Config) -> str:
 def _is_ignored(path: Path, config: pytest.Config) -> bool:
     """By the user's wish. pytest also passes over `.venv` and `build`, which may hold claims."""
     start = config.invocation_params.dir
-    ignored = [options.normalised(start / one) for one in config.getoption("ignore") or []]
+    ignored = [request.normalised(start / one) for one in config.getoption("ignore") or []]
     return any(map(path.is_relative_to, ignored)) or bool(
         config.hook.pytest_ignore_collect(collection_path=path, config=config)
     )

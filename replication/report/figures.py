@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from replication.judge.estimates import Points
-from replication.judge.probes import CURVES, Probes, Specification
+from replication.judge.robustness import CURVES, Probes, Specification
 from replication.judge.verdicts import Result
 from replication.report import wording
 from replication.report.matplotlib_import import import_matplotlib

@@ -9,10 +9,10 @@ from typing import Any
 from replication import __version__
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import OUTSIDE_TABLE, Evidence
-from replication.judge.probes import Specification
 from replication.judge.published import PublishedRecord, RandomDirections
+from replication.judge.robustness import Specification
 from replication.judge.verdicts import Result
-from replication.report import probes, provenance, reasons, view, wording
+from replication.report import provenance, reasons, robustness_view, view, wording
 from replication.report.blocks import Report
 from replication.statistics.estimate import Estimate
 
@@ -62,7 +62,7 @@ def _interval(found: Estimate) -> dict[str, float]:
 
 def _variant(one: Specification) -> dict[str, Any]:
     return {
-        "label": probes.label(one),
+        "label": robustness_view.label(one),
         "choices": one.choices,
         "turned": one.turned,
         "claims": {result.id: figures_of(result) for result in one.results},

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from replication.judge.assessment import Assessment
-from replication.judge.probes import Probes
 from replication.judge.published import PublishedRecord, RandomDirections
 from replication.judge.published_tables import PublishedSetting
-from replication.report import figures, grids, probes, view, wording
+from replication.judge.robustness import Probes
+from replication.report import figures, grids, robustness_view, view, wording
 from replication.report.blocks import Block, Cell, Grid, Picture, Report, Section, Text
 
 SUBJECT = "other people's measurements of the published SAEs"
@@ -50,7 +50,7 @@ def _blocks(record: PublishedRecord) -> Iterator[Block | None]:
     yield _random_directions(record.random)
     yield _carried_over(main)
     if record.probes:
-        section = probes.section(record.probes, "How far do the outcomes hold on GPT-2?")
+        section = robustness_view.section(record.probes, "How far do the outcomes hold on GPT-2?")
         yield replace(section, blocks=[*section.blocks, *_coefficient(record.probes)])
     if record.missing:
         yield Text(f"{', '.join(record.missing)}.", "Missing, and so not judged:", tone="warning")

@@ -7,7 +7,7 @@ from functools import partial
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence, told_apart
 from replication.judge.verdicts import Result
-from replication.report import figures, grids, probes, provenance, reasons, wording
+from replication.report import figures, grids, provenance, reasons, robustness_view, wording
 from replication.report.blocks import Block, Cell, Grid, Picture, Report, Section, Text
 
 MOST_SCATTERS = 6
@@ -42,7 +42,7 @@ def assessment_blocks(assessment: Assessment, is_drawn: bool = True) -> Iterator
     groups = dict.fromkeys(result.claim.group for result in assessment.results)
     sections = [group_section(assessment, group) for group in groups if group != PROBES]
     if assessment.probes:
-        sections.append(probes.section(assessment.probes))
+        sections.append(robustness_view.section(assessment.probes))
     if section := group_section(assessment, PROBES):
         sections.append(replace(section, is_folded=True))
     if scatters := _scatters(assessment):

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from replication.folder.manifest import POOR_VARIANCE_EXPLAINED, BackendChoice, Manifest
 from replication.judge.assessment import Assessment
 from replication.judge.criteria import Outcome
 from replication.judge.evidence import OUTSIDE_TABLE, Evidence
 from replication.judge.verdicts import Result
+from replication.run_folder.manifest import POOR_VARIANCE_EXPLAINED, BackendChoice, Manifest
 from replication.statistics.estimate import Estimate
 
 LEGEND = (

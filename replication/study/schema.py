@@ -18,7 +18,7 @@ from replication.documents import (
 )
 from replication.study.corpus import CORPUS_HELP
 from replication.study.families import FAMILIES, OPTIONAL, Family, families_for
-from replication.study.screening import SELECTORS, Screening, StudyCorpus
+from replication.study.screening_keys import SELECTORS, Screening, StudyCorpus
 
 NEIGHBOURS = 20
 DOSE, LARGEST_DOSE = 0.4, 5

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from replication.errors import ReplicationError, cause
-from replication.measure.inputs.model import Model
-from replication.measure.inputs.sites import Site
+from replication.load.model import Model
+from replication.load.sites import Site
 
 Visit = Callable[[Tensor], Tensor]
 FINAL_TOKEN, AFTER_FIRST_TOKEN = slice(-1, None), slice(1, None)

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from replication.errors import ReplicationError
-from replication.folder import store
-from replication.folder.manifest import MEASUREMENT
 from replication.judge.evidence import Evidence
-from replication.measure.selection import choose_directions
 from replication.progress import say, track
+from replication.run_folder import store
+from replication.run_folder.manifest import MEASUREMENT
+from replication.steer.selection import choose_directions
 from replication.study.schema import NOTHING_VISIBLE
-from replication.verification import contexts, values
+from replication.verification import firings, values
 from replication.verification.passes import Passes, choose_passes
 from replication.verification.reload import Reloaded, check_hashes, check_tokens, reload
 from replication.verification.result import Check, Verification
@@ -206,12 +206,12 @@ class _Recomputation:
         chosen = self._encoded("steered", self.clean["steered"], features[self.places])
         for number, place in enumerate(self.places):
             found, own = chosen.at(slice(None), number), self._array("contexts")[place]
-            everywhere = contexts.on_all_contexts(found, self.read, own, study)
+            everywhere = firings.on_all_contexts(found, self.read, own, study)
             self._add_row(place, "frequency", values.frequency(everywhere))
             self._add_row(place, "act_mag", everywhere.mean())
-            is_drawn = contexts.is_seeded_draw(everywhere, own, int(features[place]), study)
+            is_drawn = firings.is_seeded_draw(everywhere, own, int(features[place]), study)
             drawn += is_drawn is not None
-            if fault := contexts.fault_in_order(found, self.read, own):
+            if fault := firings.fault_in_order(found, self.read, own):
                 faults.append(f"feature {features[place]} {fault}.")
             elif is_drawn is False:
                 faults.append(f"feature {features[place]} lacks those that the seed draws.")

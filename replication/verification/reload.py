@@ -11,17 +11,17 @@ import torch
 from numpy.typing import NDArray
 
 from replication import bundled
+from replication.device.digest import digest
 from replication.errors import ReplicationError, cause
-from replication.folder import identity, store
-from replication.folder.manifest import MEASUREMENT, Manifest
-from replication.measure.digest import digest
-from replication.measure.inputs.contexts import take_contexts
-from replication.measure.inputs.load import load_study_sae
-from replication.measure.inputs.loaded_model import open_model
-from replication.measure.inputs.model import Model
-from replication.measure.inputs.sae import Dictionary
+from replication.load.contexts import take_contexts
+from replication.load.inputs import load_study_sae
+from replication.load.model import Model
+from replication.load.sae import Dictionary
+from replication.load.user_model import open_model
+from replication.run_folder import identity, store
+from replication.run_folder.manifest import MEASUREMENT, Manifest
 from replication.study.corpus import DEFAULT_FIELD, check_corpus_file
-from replication.study.load import WEIGHT_KEYS, resolve_study
+from replication.study.resolve import WEIGHT_KEYS, resolve_study
 from replication.study.schema import Study
 from replication.verification.result import Check
 

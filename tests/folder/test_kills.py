@@ -15,8 +15,8 @@ pytestmark = pytest.mark.slow
 # One choice of kernels, since each process has a cache of its own and would race them anew.
 PROGRAM = """
 from replication import cli
-from replication.measure.device import Budget
-from replication.measure.kernels import Kernels
+from replication.device.budget import Budget
+from replication.device.kernels import Kernels
 Kernels.of = lambda _: Kernels()
 Budget.of = lambda *_: Budget(features=10, resident_floats=1)
 cli.main()

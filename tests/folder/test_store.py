@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import replication
-from replication.measure.device import Budget
-from replication.measure.pipeline import Pipeline
+from replication.device.budget import Budget
+from replication.measure.runner import Pipeline
 from tests.builders import SYNTHETIC
 from tests.tables import estimates
 

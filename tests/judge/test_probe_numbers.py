@@ -7,9 +7,9 @@ import pandas as pd
 import pingouin
 import pytest
 
-from replication.judge import probes
+from replication.judge import robustness as probes
 from replication.judge.evidence import load_evidence
-from replication.report.probes import label
+from replication.report.robustness_view import label
 from tests.tables import HEADLINE
 
 FOLDER = Path(__file__).parents[1] / "folder" / "format-1"

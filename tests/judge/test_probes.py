@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import replication
-from replication.report.probes import label
+from replication.report.robustness_view import label
 from tests.tables import HEADLINE, verdicts
 
 pytestmark = pytest.mark.slow

@@ -17,7 +17,7 @@ import replication
 from benchmarks import readme
 from replication.documents import read_yaml
 from replication.judge import published_tables as published
-from replication.report.probes import label
+from replication.report.robustness_view import label
 from tests.tables import CONTROL, HEADLINE, estimates, feature_table, outcomes, write_claim
 
 LISTED = read_yaml(published.LIST_FILE)

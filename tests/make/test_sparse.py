@@ -8,7 +8,7 @@ from sae_lens import (
 )
 from sae_lens.saes.sae import TrainStepInput
 
-from replication.make.sparse import sparse_forward_pass
+from replication.train.sparse import sparse_forward_pass
 
 RELU = StandardTrainingSAE, StandardTrainingSAEConfig(d_in=16, d_sae=80)
 TOPK = TopKTrainingSAE, TopKTrainingSAEConfig(d_in=16, d_sae=80, k=4)

@@ -8,8 +8,8 @@ from sae_lens import SAE
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from replication.make import train
-from replication.measure.inputs.sae import load_dictionary
+from replication.load.sae import load_dictionary
+from replication.train import pairs as train
 from tests.builders import SYNTHETIC
 
 TINY = {

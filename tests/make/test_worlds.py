@@ -3,7 +3,7 @@ import re
 import pytest
 
 import replication
-from replication.make.worlds import build_worlds
+from replication.train.worlds import build_worlds
 from tests.tables import CONTROL, HEADLINE, estimates, outcomes
 from tests.worlds import BEATS, WORLDS, pin
 

@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from replication import ReplicationError
-from replication.measure.backends import replay
-from replication.measure.inputs.model_files import ModelSource
+from replication.load.model_files import ModelSource
+from replication.steer import replay
 from tests.architectures import MID, TinyStudy, save_tiny_model
 from tests.builders import save_model
 from tests.measure.conftest import assert_same_table

@@ -5,7 +5,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from replication.cache import Cache
-from replication.measure.backends.replay import Replay
+from replication.steer.replay import Replay
 from tests.builders import measured, save_study
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from sae_lens import SAE
 
-from replication.measure import panel
-from replication.measure.device import Budget
-from replication.measure.inputs.sae import Dictionary
+from replication.device.budget import Budget
+from replication.load.sae import Dictionary
+from replication.steer import panel
 from tests.builders import fitted_sae
 from tests.measure.test_oracle import oracle_of
 

@@ -7,10 +7,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from replication import ReplicationError, bundled
-from replication.make.worlds import word_tokenizer
-from replication.measure.inputs import contexts
-from replication.measure.inputs.contexts import cut_contexts, take_contexts
-from replication.study.load import resolve_study
+from replication.load import contexts
+from replication.load.contexts import cut_contexts, take_contexts
+from replication.study.resolve import resolve_study
+from replication.train.worlds import word_tokenizer
 from tests.measure.inputs.test_corpus import TEXTS, corpus
 
 PROSE = (bundled.FIXTURES / "gpt2-mini" / "sampled-from-gpt2.txt").read_text("utf-8")[:40_000]

@@ -9,11 +9,11 @@ from scipy import sparse
 from transformers import AutoTokenizer
 
 import replication
-from replication.measure import damage as product
-from replication.measure.backends.everywhere import ResumedEverywhere
-from replication.measure.device import Budget
+from replication.device.budget import Budget
+from replication.load.sae import load_dictionary
 from replication.measure.directions import _as_rows
-from replication.measure.inputs.sae import load_dictionary
+from replication.steer import evaluator as product
+from replication.steer.all_positions import ResumedEverywhere
 from tests.builders import save_study
 from tests.measure.conftest import assert_same_table
 from tests.oracle import PlainOracle, assert_damage_matches, damage

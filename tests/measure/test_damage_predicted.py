@@ -6,8 +6,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import replication
-from replication.measure.columns import damage_predicted
-from replication.measure.inputs.sae import load_dictionary
+from replication.columns import damage_predicted
+from replication.load.sae import load_dictionary
 from tests.builders import save_study
 
 

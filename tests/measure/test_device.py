@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replication import ReplicationError
-from replication.make.worlds import word_tokenizer
-from replication.measure.backends import batches
-from replication.measure.backends.replay import Replay
-from replication.measure.device import MOST_GPU_TOKENS, Budget, choose_device
-from replication.measure.inputs.model import Model
+from replication.device.budget import MOST_GPU_TOKENS, Budget, choose_device
+from replication.load.model import Model
+from replication.steer import batches
+from replication.steer.replay import Replay
+from replication.train.worlds import word_tokenizer
 from tests.builders import save_study
 from tests.measure.conftest import assert_same_table
 from tests.oracle import PlainOracle

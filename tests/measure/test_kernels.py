@@ -2,8 +2,8 @@ import pytest
 import torch
 from transformers.activations import NewGELUActivation
 
-from replication.measure import kernels
-from replication.measure.kernels import Kernels
+from replication.device import kernels
+from replication.device.kernels import Kernels
 from tests.measure.conftest import assert_same_table
 
 CPU = torch.device("cpu")

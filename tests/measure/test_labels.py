@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from replication.measure.columns import labels
+from replication.columns import labels
 
 
 def test_kl_is_right_where_float32_would_round_it_away():

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from replication.folder import identity
-from replication.folder.manifest import MEASUREMENT
-from replication.study.load import resolve_study
+from replication.run_folder import identity
+from replication.run_folder.manifest import MEASUREMENT
+from replication.study.resolve import resolve_study
 from replication.study.schema import Study
 from tests.measure.conftest import assert_same_table
 
@@ -41,7 +41,7 @@ def test_a_new_key_changes_an_identity_only_when_it_is_set(monkeypatch):
 
     today = identity_of()
     assert identity_of(seed=0, alpha=1) == today != identity_of(seed=1)
-    monkeypatch.setattr("replication.study.load.Study", Later)
+    monkeypatch.setattr("replication.study.resolve.Study", Later)
     assert identity_of() == identity_of(new_key=7) == today != identity_of(new_key=8)
 
 
@@ -49,7 +49,7 @@ def test_a_new_measurement_changes_every_identity_and_cache_entry(
     tiny_study, measure, monkeypatch, empty_cache
 ):
     before = measure(tiny_study).attrs["manifest"].identity
-    for module in ("folder.identity", "measure.backends.clean"):
+    for module in ("run_folder.identity", "steer.records"):
         monkeypatch.setattr(f"replication.{module}.MEASUREMENT", MEASUREMENT + 1)
     assert measure(tiny_study).attrs["manifest"].identity != before
     assert len(list(empty_cache.iterdir())) == 2

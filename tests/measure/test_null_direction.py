@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import replication
-from replication.measure.backends.replay import Replay
-from replication.measure.inputs.sae import load_dictionary
+from replication.load.sae import load_dictionary
+from replication.steer.replay import Replay
 from tests.builders import altered_sae, save_study
 from tests.measure.test_damage import HOOK, options_of, oracle_in
 from tests.oracle import PlainOracle, assert_damage_matches, assert_rows_match

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import replication
-from replication.measure.inputs.sae import load_dictionary
+from replication.load.sae import load_dictionary
 from tests.builders import measured, save_study
 from tests.measure.test_state import precision
 from tests.oracle import Oracle, assert_rows_match

@@ -7,11 +7,12 @@ from sae_lens import SAE
 from safetensors.torch import load_file
 from scipy import sparse, stats
 
-from replication.measure import cosines, largest
-from replication.measure.activations import FeatureActivations, encode_streams
-from replication.measure.columns import activation, coactivation
-from replication.measure.device import Budget
-from replication.measure.inputs.sae import Dictionary
+from replication.columns import activation, coactivation
+from replication.device import largest
+from replication.device.budget import Budget
+from replication.load import cosines
+from replication.load.sae import Dictionary
+from replication.steer.activations import FeatureActivations, encode_streams
 from tests.builders import fitted_sae, save_study
 from tests.measure.conftest import assert_same_table
 from tests.measure.test_oracle import oracle_of

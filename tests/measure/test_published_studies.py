@@ -17,9 +17,9 @@ from huggingface_hub.errors import GatedRepoError
 
 import replication
 from replication.judge.tables import read_table
-from replication.make.worlds import word_tokenizer
-from replication.measure.inputs import model_files
-from replication.study.load import resolve_study
+from replication.load import model_files
+from replication.study.resolve import resolve_study
+from replication.train.worlds import word_tokenizer
 from tests import stand_ins, test_claims
 from tests.builders import VOCABULARY, hub_snapshot
 from tests.measure.test_oracle import oracle_of

@@ -7,10 +7,10 @@ import torch
 
 import replication
 from replication import bundled
-from replication.measure.inputs.contexts import cut_contexts
-from replication.measure.inputs.model_files import ModelSource
-from replication.measure.inputs.sae import load_dictionary
-from replication.study.load import resolve_study
+from replication.load.contexts import cut_contexts
+from replication.load.model_files import ModelSource
+from replication.load.sae import load_dictionary
+from replication.study.resolve import resolve_study
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import assert_rows_match
 from tests.tables import CONTROL, HEADLINE, estimates

@@ -6,8 +6,8 @@ import pytest
 import torch
 from sae_lens import SAE
 
-from replication.measure.columns import scatter
-from replication.measure.inputs.model_files import ModelSource
+from replication.columns import scatter
+from replication.load.model_files import ModelSource
 from tests.builders import save_model
 
 VECTORS = torch.randn(5, 32, generator=torch.Generator().manual_seed(0))

@@ -4,10 +4,10 @@ import pytest
 from scipy.stats import zscore
 from sklearn.linear_model import Ridge
 
+from replication.columns import screening
 from replication.errors import ReplicationError
-from replication.measure.columns import screening
-from replication.study.load import resolve_study
-from replication.study.screening import GEOMETRY, SELECTORS, Screening
+from replication.study.resolve import resolve_study
+from replication.study.screening_keys import GEOMETRY, SELECTORS, Screening
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import assert_fresh_rows_match
 

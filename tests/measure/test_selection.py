@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy import sparse
 
-from replication.measure import selection
-from replication.measure.activations import FeatureActivations
-from replication.study.load import resolve_study
+from replication.steer import selection
+from replication.steer.activations import FeatureActivations
+from replication.study.resolve import resolve_study
 
 FREQUENCY = np.array([0.001, 0.002, 0.5, 0.6, 0.1, 0.1, 0.3])
 

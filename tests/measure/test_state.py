@@ -16,8 +16,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 import replication
-from replication.measure.inputs.sae_files import quiet_sae_lens
-from replication.measure.state import own_state
+from replication.device.settings import own_state
+from replication.load.sae_files import quiet_sae_lens
 
 
 @contextmanager

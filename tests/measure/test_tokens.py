@@ -6,9 +6,9 @@ import torch
 from sae_lens import SAE
 from scipy import stats
 
-from replication.measure.columns import tokens
-from replication.measure.device import Budget
-from replication.measure.inputs.model import Model
+from replication.columns import tokens
+from replication.device.budget import Budget
+from replication.load.model import Model
 from tests.builders import save_study
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import PlainOracle

@@ -12,8 +12,8 @@ import torch
 from rich.cells import cell_len
 
 import replication
-from replication.ranking import Ranking, rank_measured
-from replication.report.ranking import as_csv, render
+from replication.ranking.listing import as_csv, render
+from replication.ranking.order import Ranking, rank_measured
 from tests.builders import SYNTHETIC, save_study
 from tests.measure.test_oracle import oracle_of
 from tests.oracle import PlainOracle

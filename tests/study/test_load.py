@@ -9,7 +9,7 @@ import pytest
 
 from replication import ReplicationError, bundled, schemas
 from replication.documents import read_yaml
-from replication.study.load import resolve_study
+from replication.study.resolve import resolve_study
 from tests.builders import SYNTHETIC
 
 
@@ -147,8 +147,8 @@ def test_the_published_studies_pin_wikitext():
 @pytest.mark.slow
 def test_a_study_and_its_text_file_are_read_without_the_heavy_libraries():
     program = (
-        "import sys; from replication.study.load import resolve_study\n"
-        "from replication.measure.inputs.corpus import read_texts\n"
+        "import sys; from replication.study.resolve import resolve_study\n"
+        "from replication.load.texts import read_texts\n"
         "next(read_texts(resolve_study().study.corpus))\n"
         "print(*{'torch', 'datasets', 'pyarrow'} & set(sys.modules))"
     )

@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from replication import ReplicationError
-from replication.make.worlds import word_tokenizer
-from replication.measure.inputs.corpus import read_texts
+from replication.load.texts import read_texts
 from replication.study.corpus import check_corpus_file
-from replication.study.load import resolve_study
+from replication.study.resolve import resolve_study
+from replication.train.worlds import word_tokenizer
 from tests.builders import SYNTHETIC, fitted_sae
 
 TEXTS = ["a private text", "two\nlines"]

@@ -13,8 +13,8 @@ from sae_lens import SAE
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import replication
-from replication.folder.store import RunFolder, sha256
-from replication.measure.digest import digest
+from replication.device.digest import digest
+from replication.run_folder.store import RunFolder, sha256
 from replication.verification import passes, values
 from replication.verification.values import Bounded
 from tests.builders import measured, save_study

@@ -12,10 +12,10 @@ import pyarrow
 import pytest
 
 from replication import ReplicationError
-from replication.measure.inputs import corpus as product
-from replication.measure.inputs.corpus import read_texts
+from replication.load import texts as product
+from replication.load.texts import read_texts
 from replication.study.corpus import Corpus, check_corpus_file
-from replication.study.load import corpus_from
+from replication.study.resolve import corpus_from
 from tests.builders import hub_snapshot
 
 TEXTS = ["w1 w2 w3 w4", "w5 w6", "w1 w2 w3 w9", "w7 w8 w9"]

@@ -14,10 +14,10 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig, LlamaForCausa
 
 import replication
 from replication import ReplicationError
-from replication.make.worlds import word_tokenizer
-from replication.measure.inputs.loaded_model import LoadedModel
-from replication.measure.inputs.model_files import ModelSource
-from replication.measure.inputs.sae import load_dictionary
+from replication.load.model_files import ModelSource
+from replication.load.sae import load_dictionary
+from replication.load.user_model import LoadedModel
+from replication.train.worlds import word_tokenizer
 from tests.builders import VOCABULARY, altered_sae, save_study
 from tests.measure.conftest import assert_same_table
 from tests.oracle import Oracle, PlainOracle, assert_damage_matches, assert_rows_match

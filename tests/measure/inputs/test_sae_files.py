@@ -14,8 +14,8 @@ from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_direc
 from safetensors.torch import save_file
 
 from replication import ReplicationError
-from replication.measure.inputs.sae_files import read_sae, recorded_revision
-from replication.measure.inputs.sites import Site
+from replication.load.sae_files import read_sae, recorded_revision
+from replication.load.sites import Site
 from tests.builders import fitted_sae, hub_snapshot
 
 D_IN, D_SAE, K = 8, 24, 4

@@ -1,0 +1,1 @@
+"""The device that a run computes on: its settings, its budget and its kernels."""

@@ -1,0 +1,53 @@
+"""The largest cosines among decoder rows. Memory holds one tile of them, whatever the width."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from replication.device.budget import slices
+from replication.device.largest import merged
+from replication.progress import track
+
+TILE = 2048
+
+
+def largest_cosines(
+    directions: Tensor, decoder: Tensor, count: int, own_rows: NDArray[np.int64] | None
+) -> NDArray[np.float64]:
+    """Each direction's `count` largest absolute cosines with decoder rows other than its own."""
+    units = normalize(directions, dim=1)
+    best = units.new_zeros(len(units), min(count, len(decoder) - 1))
+    own = None if own_rows is None else torch.from_numpy(own_rows).to(units.device)
+    for columns in slices(len(decoder), TILE):
+        others = normalize(decoder[columns], dim=1)
+        for rows in slices(len(units), TILE):
+            cosines = (units[rows] @ others.T).abs_()
+            if own is not None:
+                here = own[rows, None] - columns.start
+                inside = here.clamp(0, len(others) - 1)
+                cosines.scatter_(1, inside, cosines.gather(1, inside) * (here != inside))
+            best[rows] = merged(best[rows], cosines)
+    return best.cpu().double().numpy()
+
+
+def largest_cosines_of_all(decoder: Tensor, count: int) -> NDArray[np.float64]:
+    """The same for every row of a decoder, in half the products: cosines are symmetric."""
+    units = normalize(decoder, dim=1)
+    best = units.new_zeros(len(units), min(count, len(units) - 1))
+    tiles = list(slices(len(units), TILE))
+    pairs = list(combinations_with_replacement(tiles, 2))
+    whole_tile = units.new_empty(TILE, TILE)  # Reused, since a new one would be paged in each time.
+    for rows, columns in track(pairs, "Crowding"):
+        ours, theirs = units[rows], units[columns]
+        tile = whole_tile[: len(ours), : len(theirs)]
+        cosines = torch.mm(ours, theirs.T, out=tile).abs_()
+        if rows == columns:
+            cosines.fill_diagonal_(0)
+        else:
+            best[columns] = merged(best[columns], cosines.T)
+        best[rows] = merged(best[rows], cosines)
+    return best.cpu().double().numpy()

@@ -1,0 +1,142 @@
+"""A model that the caller has loaded, measured as a float32 copy with all that they changed."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.hooks import remove_hook_from_module  # type: ignore[import-untyped]
+from torch import Tensor, nn
+
+from replication.device.digest import digest
+from replication.errors import ReplicationError
+from replication.load.added_code import added_code
+from replication.load.copies import copy_module
+from replication.load.hooks import stream_of
+from replication.load.hub import loading
+from replication.load.model import Model
+from replication.load.model_files import ModelSource, OpenedModel
+from replication.load.wrappers import inner_model, unwrap_parts
+
+TRIAL_ROWS, TRIAL_TOKENS = 4, 8
+# A copy runs the same kernels on the same weights, but a GPU may sum in another order.
+COPY_TOLERANCE = 1e-4
+# These compute what eager attention does. One that the caller has registered may not.
+FUSED_ATTENTION = ("sdpa", "flash", "flex")
+
+
+def open_model(name: str, revision: str | None, given: Mapping[str, object]) -> OpenedModel:
+    """The model among the caller's objects, or else the one of this name."""
+    if revision and ("model" in given or Path(name).is_dir()):
+        raise ReplicationError("revision: only a model that is named on the Hub has revisions")
+    if "model" in given:
+        return LoadedModel(name, given["model"], given["tokenizer"])
+    return ModelSource(name, revision)
+
+
+class LoadedModel(OpenedModel):
+    """The caller's model, or a wrapper of one. Opening it runs it once, to check the copy."""
+
+    def __init__(self, name: str, given: Any, tokenizer: object) -> None:
+        label, inner = f"model '{name}'", inner_model(given)
+        _check_weights(inner, label)
+        with loading(label):
+            super().__init__(label, inner.name_or_path, copy_module(inner).eval())
+            unwrap_parts(self._skeleton, self._blocks_path)
+            tokens = torch.arange(TRIAL_ROWS * TRIAL_TOKENS) * 7919 % (self.config.vocab_size // 2)
+            self._trial = tokens.view(TRIAL_ROWS, -1) + self.config.vocab_size // 4
+            self._check_copy(given, inner)
+            remove_hook_from_module(self._skeleton, recurse=True)  # They place it on devices.
+        config = self._skeleton.config
+        config.output_attentions = config.output_hidden_states = False
+        if any(kind in str(config._attn_implementation) for kind in FUSED_ATTENTION):
+            config._attn_implementation = "eager"
+        self._tokenizer = tokenizer
+
+    def load_tokenizer(self) -> Any:
+        return self._tokenizer
+
+    def _check_copy(self, given: Any, inner: Any) -> None:
+        tokens = self._trial.to(inner.device)
+        with torch.compiler.set_stance("force_eager"):
+            # Before the modes change: a closure in the copy may call the caller's own dropout.
+            ours = stream_of(self._skeleton(tokens, use_cache=False)).float()
+            with ExitStack() as modes:
+                for part in {*given.modules(), *inner.modules()}:
+                    modes.callback(setattr, part, "training", part.training)
+                    part.training = False
+                theirs = stream_of(given(tokens, use_cache=False)).float()
+        if ours.shape != theirs.shape or ours.dist(theirs) > COPY_TOLERANCE * theirs.norm():
+            raise ReplicationError(
+                f"{self.label} gives other logits than a copy of its {type(inner).__name__}, as "
+                "when a wrapper adds a prompt, or when added code is random or keeps state; "
+                "call eval(), and move the change into the model's layers or remove it"
+            )
+
+    def _load(self, device: torch.device, blocks: int) -> Model:
+        def to_float32(tensor: Tensor) -> Tensor:
+            dtype = torch.float32 if tensor.is_floating_point() else None
+            return tensor.detach().to(device, dtype)
+
+        with loading(self.label):
+            module = copy_module(self._skeleton)
+            for number in range(blocks, self.block_count):
+                module.get_submodule(self._blocks_path)[number] = nn.Identity()
+            module = copy_module(module, to_float32)
+            code = added_code(module)
+        try:
+            model = Model(module, self._blocks_path, blocks, self.label, device)
+        except ReplicationError as error:
+            if not code:
+                raise
+            raise ReplicationError(
+                f"{error}; its hooks and `forward` methods run in a float32 copy on {device}, so "
+                "they must reach its layers through `self` and not through a saved variable"
+            ) from error
+        stock = None if code else self._stock_model(model)
+        if stock and self._outputs(stock).equal(self._outputs(model)):
+            return stock  # It shares its identity and its clean pass with its files.
+        model.add_to_digest(digest(code, {"outputs": self._outputs(model)}))
+        return model
+
+    def _stock_model(self, model: Model) -> Model | None:
+        """What transformers builds from the same configuration and weights, if it can."""
+        module, blocks = model.module, len(model.blocks)
+        with suppress(ReplicationError):
+            stock = self._read(None, model.device, blocks, state_dict=module.state_dict())
+            # half() also rounds constants such as rotary frequencies, which is no change of model.
+            held, ours = dict(self._skeleton.named_buffers()), dict(module.named_buffers())
+            for name, exact in stock.module.named_buffers():
+                is_rounded = name in ours and held[name].dtype != ours[name].dtype
+                if is_rounded and exact.to(held[name]).equal(held[name]):
+                    ours[name].copy_(exact)
+            return stock
+        return None
+
+    def _outputs(self, model: Model) -> Tensor:
+        tokens = self._trial.to(model.device)
+        return model.all_logits(tokens) if model.is_whole else model.streams(tokens, [model.end])[0]
+
+
+def _check_weights(model: Any, label: str) -> None:
+    weights = list(model.parameters())
+    packages = {type(one).__module__ for one in (*model.modules(), *weights)}
+    if (
+        getattr(model.config, "quantization_config", None)
+        or any(weight.dtype.itemsize == 1 for weight in weights)
+        or any(package.startswith(("torch.ao.", "torchao.")) for package in packages)
+    ):
+        raise ReplicationError(
+            f"{label} is quantised, and measuring needs its weights in float32; "
+            "call its dequantize(), or load it without quantisation"
+        )
+    if any(weight.is_meta for weight in weights):
+        raise ReplicationError(
+            f"{label} has weights that are offloaded or on the meta device; "
+            "load it without device_map, or give its name or folder"
+        )
+    if hasattr(model.base_model, "layers_are_rescaled"):
+        raise ReplicationError(
+            "model: RWKV rewrites its weights as it runs; give its name or folder"
+        )

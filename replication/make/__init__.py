@@ -1,1 +1,0 @@
-"""Makers of what a study reads: SAE pairs, sampled text and the synthetic worlds."""

@@ -1,1 +1,0 @@
-"""Two ways to run a steered model behind one interface, and the clean pass that both use."""

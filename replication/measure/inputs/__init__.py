@@ -1,1 +1,0 @@
-"""What a study names: its model, its SAEs and its text."""

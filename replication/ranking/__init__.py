@@ -1,0 +1,1 @@
+"""Features in order, for choosing one to steer with."""

@@ -1,0 +1,61 @@
+"""What makes two runs the same run, and the record of it."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from replication import __version__, bundled
+from replication.run_folder.manifest import MEASUREMENT
+from replication.study.options import flag, to_command_line
+from replication.study.resolve import WEIGHT_KEYS, ResolvedStudy
+
+LIBRARIES = ("torch", "sae_lens", "transformers", "numpy")
+# Weights and text identify a run by their content, and the rest of these change no number.
+NOT_BY_VALUE = {*WEIGHT_KEYS, "revision", "corpus", "centred", "bos", "question", "known"}
+
+
+def settings(resolved: ResolvedStudy) -> dict[str, Any]:
+    """The keys that identify a run by their value."""
+    return resolved.study.model_dump(mode="json", exclude=NOT_BY_VALUE)
+
+
+def of(resolved: ResolvedStudy, loaded: Mapping[str, object]) -> str:
+    """A run's identity. `loaded` is what only loading tells, such as the hashes of the weights.
+
+    Keys at their defaults are left out, so that a release which adds a key changes no identity.
+    """
+    chosen = resolved.study.model_dump(mode="json", exclude=NOT_BY_VALUE, exclude_defaults=True)
+    described = json.dumps([MEASUREMENT, resolved.name, chosen, loaded], sort_keys=True)
+    return xxhash.xxh3_128_hexdigest(described.encode())
+
+
+def recorded_study(resolved: ResolvedStudy, **decided: object) -> dict[str, Any]:
+    """The resolved study, without the place where this package happens to be installed."""
+    study: dict[str, Any] = resolved.study.model_dump(mode="json") | decided
+    for holder, key in [(study["corpus"], "file"), *((study, key) for key in WEIGHT_KEYS)]:
+        if holder[key] and Path(holder[key]).is_relative_to(bundled.FIXTURES):
+            holder[key] = Path(holder[key]).relative_to(bundled.FIXTURES.parent).as_posix()
+    return study
+
+
+def command(resolved: ResolvedStudy, device: object, out: Path | None, probe: bool = False) -> str:
+    """The command line that repeats or resumes a run."""
+    where = {key: str(value) for key, value in (("device", device), ("out", out)) if value}
+    options = to_command_line(dict(resolved.options))
+    if options is None or resolved.objects:
+        keys = {"study": resolved.argument, **dict(resolved.options), **where}
+        plain = json.loads(json.dumps(keys | {"probe": True} if probe else keys, default=str))
+        return shlex.join(["python", "-c", f"import replication; replication.run(**{plain})"])
+    for key, value in where.items():
+        options += [flag(key), value]
+    verb = "probe" if probe else "run"
+    return shlex.join(["replication", verb, *filter(None, [resolved.argument]), *options])
+
+
+def versions() -> dict[str, str]:
+    return {"replication": __version__} | {name: version(name) for name in LIBRARIES}
