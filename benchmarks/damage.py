@@ -13,7 +13,7 @@ import torch
 
 import replication
 from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
-from replication.device.settings import own_state
+from replication.device.settings import float32_on
 from replication.judge.assessment import Assessment
 from replication.load.model_files import ModelSource
 from replication.load.sites import Site
@@ -91,7 +91,7 @@ def generated_text(path: Path, chosen_on: Path) -> str:
     measured = {tuple(row[:PROMPT_TOKENS]) for row in chosen["damage_tokens"]}
     others = [row for row in chosen["tokens"][:, :PROMPT_TOKENS] if tuple(row) not in measured]
     rows = dict(zip(chosen["features"], range(len(ranked)), strict=True))
-    with own_state(None) as device:
+    with float32_on(None) as device:
         model = ModelSource(manifest.study["model"]).load(device)
         site = Site.of(manifest.findings.saes["steered"].hook, "")
         prompts = torch.tensor(np.array(others[-PROMPTS:]), device=device)

@@ -18,9 +18,8 @@ from transformers import GPT2Config
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
 from replication.cache import Cache
-from replication.device.budget import choose_device
-from replication.device.kernels import Kernels
-from replication.device.settings import own_state
+from replication.device.kernels import uses_onednn
+from replication.device.settings import choose_device, float32_on
 from replication.load.sae import load_dictionary
 from replication.study.resolve import resolve_study
 from tests.oracle import Oracle, count_range
@@ -86,7 +85,7 @@ def baseline(study: Path, ours: Timed, device: torch.device, rounding: float = 1
         if not least - 1e-9 <= table["collateral"][number] <= most + 1e-9:
             raise SystemExit(f"Row {number} of {ours.folder} is not in [{least}, {most}].")
 
-    with own_state(device):
+    with float32_on(device):
         clean(0)
         per_batch, per_feature = (
             median(seconds_of(partial(work, number)) for number in range(TIMED_FEATURES))
@@ -104,7 +103,7 @@ def peak_flops(device: torch.device) -> float:
             product = left @ right
         return product[0, 0].item()
 
-    with own_state(device):
+    with float32_on(device):
         return 20 * 2 * rows * 768 * 3072 / min(seconds_of(products) for _ in range(10))
 
 
@@ -197,7 +196,7 @@ def main(
         folder / Path(model).name, model, GPT2_HOOKS, 24_576, corpus, where
     )
 
-    print(f"Kernels, on both sides: {Kernels.of(where)}")
+    print(f"oneDNN products, on both sides: {uses_onednn(where)}")
     header("what", "notebook's method", "this suite", "times faster", "goal", "peak memory")
     cold, many, theirs = show_gpt2(gpt2["standard"], where)
     damaged = run(gpt2["standard"], where, "damage", "--measure", "damage")

@@ -11,7 +11,7 @@ from sae_lens import SAE
 from torch import Tensor
 from transformers import AutoModelForCausalLM, Gemma2Config, LlamaConfig
 
-from replication.device.settings import own_state
+from replication.device.settings import float32_on
 from replication.load.contexts import take_contexts
 from replication.load.model_files import ModelSource
 from replication.load.sae_files import quiet_sae_lens
@@ -97,7 +97,7 @@ def save_studies(
     texts = Corpus(file=str(corpus))
     source = ModelSource(model)
     tokens = take_contexts(texts, source.load_tokenizer(), "unpadded", 48, True, CONTEXTS)
-    with own_state(device):
+    with float32_on(device):
         sites = [Site.of(hook, "benchmark") for hook in hooks]
         streams = collect_streams(source.load(device), tokens[:FITTED_CONTEXTS], sites)
     for architecture, file in files.items():

@@ -66,18 +66,18 @@ def run(
     if folder:
         store.RunFolder(folder).refuse_other_contents(resolved.name, identity.settings(resolved))
 
-    from replication.device.settings import own_state
+    from replication.device.settings import float32_on
 
-    with own_state(device) as chosen_device:
-        from replication.measure.run import open_run
-        from replication.measure.variants import measure_variants
+    with float32_on(device) as chosen_device:
+        from replication.measure.run import measured
 
         command = identity.command(resolved, device, folder)
-        with open_run(resolved, folder, chosen_device, clean_passes, command) as opened:
-            if probe:
-                measure_variants(opened, identity.command(resolved, device, folder, probe))
-            assessment = check(opened.folder.path)
-            save_reports([assessment], opened.folder.path)
+        probe_command = identity.command(resolved, device, folder, probe) if probe else None
+        with measured(
+            resolved, folder, chosen_device, clean_passes, command, probe_command
+        ) as path:
+            assessment = check(path)
+            save_reports([assessment], path)
     return assessment
 
 
@@ -183,9 +183,9 @@ def verify(
     evidence = load_evidence(_path(run))
     ids = choose_rows(evidence, rows, None if features is None else plain_ids(features))
 
-    from replication.device.settings import own_state
+    from replication.device.settings import float32_on
 
-    with own_state(device) as chosen_device:
+    with float32_on(device) as chosen_device:
         from replication.verification.recompute import recompute
 
         return recompute(evidence, ids, all_contexts, given, chosen_device)
@@ -236,9 +236,9 @@ def rank_directions(
     """
     resolved = resolve_for_directions(**options)
 
-    from replication.device.settings import own_state
+    from replication.device.settings import float32_on
 
-    with own_state(device) as chosen_device:
+    with float32_on(device) as chosen_device:
         from replication.measure.directions import measure_directions
 
         columns, random = measure_directions(directions, hook, resolved, chosen_device)
@@ -267,9 +267,9 @@ def generate(
         raise ReplicationError(f"{path} has no dose to generate at; run with --measure damage")
     check_steered(path, ids, table["feature"])
 
-    from replication.device.settings import own_state
+    from replication.device.settings import float32_on
 
-    with own_state(device) as chosen_device:
+    with float32_on(device) as chosen_device:
         from replication.steer.generation import generate_for_run
 
         return generate_for_run(path, manifest, ids, given, chosen_device)

@@ -99,10 +99,10 @@ class Document(BaseModel):
         return data
 
 
-Model = TypeVar("Model", bound=BaseModel)
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def validate(model: type[Model], data: object, origin: object) -> Model:
+def validate(model: type[Schema], data: object, origin: object) -> Schema:
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -1,64 +1,96 @@
 """How many of the panel's features move when a feature is steered."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from replication.columns.chunk import Columns, FeatureGroup, on_host
+from replication.columns.chunk import Chunk, Columns, on_host, per_effect
+from replication.steer.batches import SteeredPairs
+from replication.steer.panel import Changes
 
 CONTEXT_GROUPS = ("most_active", "least_active", "random")
 SIDE_EFFECTS = 5
 TWIN_COSINE = 0.5
 
 
-def measure(group: FeatureGroup) -> Columns:
+def measure_collateral(chunk: Chunk) -> Columns:
     """Collateral is the mean, over a feature's contexts, of how many changes pass the threshold.
 
     `collateral_visible` is the same count with the steering vector's mean taken off, on a model
     that cannot see that mean. `direct_path` is the same count with the blocks skipped: the vector
     is added to the clean downstream stream.
     """
-    study, panel, vectors = group.study, group.watched.panel, group.vectors
-    means = vectors.mean(1, keepdim=True) if group.inputs.model.can_centre else None
-    counts: dict[str, Tensor] = defaultdict(lambda: vectors.new_empty(group.contexts.size))
-    total_changes = vectors.new_zeros(len(vectors), len(panel.ids))
-    for window in group.unsteered.clean.windows(group.stage):
-        panel.watch(window.clean_streams()[1], vectors)
-        for batch in window.steered_streams(vectors, group.contexts):
-            own_means = None if means is None else means[batch.vectors]
-            steered, direct, visible = panel.changes(
-                batch.contexts, batch.vectors, batch.values, own_means
-            )
-            total_changes.index_add_(0, batch.vectors, steered if visible is None else visible)
-            for other in study.other_thresholds:
-                counts[f"collateral_at_{other:g}"][batch.pairs] = _count_(steered.clone(), other)
-            counts["collateral"][batch.pairs] = _count_(steered, study.threshold)
-            counts["direct_path"][batch.pairs] = _count_(direct, study.threshold)
-            if visible is not None:
-                counts["collateral_visible"][batch.pairs] = _count_(visible, study.threshold)
+    study, panel = chunk.study, chunk.clean.panel
+    total_changes = chunk.added.directions.new_zeros(len(chunk.features), len(panel.ids))
 
-    by_context = {name: one.double().view(group.contexts.shape) for name, one in counts.items()}
-    columns = describe(by_context["collateral"])
-    columns |= {name: one.mean(1) for name, one in by_context.items()}
-    if "collateral_visible" in by_context:
-        columns["collateral_visible_se"] = standard_error(by_context["collateral_visible"])
-    return on_host(columns) | side_effects(group, total_changes.div_(group.contexts.shape[1]))
+    def count(batch: SteeredPairs, changes: Changes) -> Iterator[tuple[str, Tensor]]:
+        steered, direct, visible = changes
+        total_changes.index_add_(0, batch.features, steered if visible is None else visible)
+        for other in study.other_thresholds:
+            yield f"collateral_at_{other:g}", _count_(steered.clone(), other)
+        yield "collateral", _count_(steered, study.threshold)
+        yield "direct_path", _count_(direct, study.threshold)
+        if visible is not None:
+            yield "collateral_visible", _count_(visible, study.threshold)
+
+    counts = _by_context(chunk, count, with_visible=chunk.clean.inputs.model.can_centre)
+    columns = _parts(counts["collateral"]) | {name: one.mean(1) for name, one in counts.items()}
+    if "collateral_visible" in counts:
+        columns["collateral_visible_se"] = standard_error(counts["collateral_visible"])
+    mean_changes = total_changes.div_(chunk.added.contexts.shape[1])
+    return on_host(columns) | side_effects(chunk, mean_changes)
 
 
-def side_effects(group: FeatureGroup, mean_changes: Tensor) -> Columns:
+def measure_downstream(chunk: Chunk) -> Columns:
+    sizes = change_sizes(chunk)
+    del sizes["collateral"]  # The table has it already.
+    return sizes | per_effect(chunk.columns | sizes, "downstream_l2")
+
+
+def change_sizes(chunk: Chunk) -> Columns:
+    """How large the panel's change is, how widely it is spread, and its count: means by feature.
+
+    The effective count is exp of the entropy of each panel feature's share of the change.
+    """
+
+    def describe(_: SteeredPairs, changes: Changes) -> Iterator[tuple[str, Tensor]]:
+        sizes = changes.steered.abs_()
+        yield "downstream_l2", sizes.norm(dim=1)
+        yield "downstream_effective_count", torch.special.entr(normalize(sizes, p=1)).sum(1).exp()
+        yield "collateral", _count_(sizes, chunk.study.threshold)
+
+    return on_host({name: one.mean(1) for name, one in _by_context(chunk, describe).items()})
+
+
+def _by_context(
+    chunk: Chunk,
+    statistics: Callable[[SteeredPairs, Changes], Iterator[tuple[str, Tensor]]],
+    with_visible: bool = False,
+) -> dict[str, Tensor]:
+    """Steer the chunk. Each statistic of the panel's changes comes as features by contexts."""
+    added = chunk.added
+    by_pair: dict[str, Tensor] = defaultdict(lambda: torch.empty_like(added.coefficients.flatten()))
+    for batch, changes in chunk.clean.panel_changes(added, chunk.stage, with_visible):
+        for name, values in statistics(batch, changes):
+            by_pair[name][batch.pairs] = values
+    return {name: values.double().view(added.contexts.shape) for name, values in by_pair.items()}
+
+
+def side_effects(chunk: Chunk, mean_changes: Tensor) -> Columns:
     """The panel features whose mean visible change is largest, but for the feature's *twin*.
 
     That is the downstream feature whose decoder row is nearest to the direction, if their cosine
     passes TWIN_COSINE. Moving it is the point of steering. Where there is none, it is -1.
     """
-    panel = group.watched.panel
+    panel = chunk.clean.panel
     decoder = panel.dictionary.W_dec
     norms = decoder.square().sum(1).sqrt().clamp(min=1e-12)
 
     def work(rows: slice) -> dict[str, Tensor]:
-        cosines = (normalize(group.directions[rows], dim=1) @ decoder.T).div_(norms)
+        cosines = (normalize(chunk.added.directions[rows], dim=1) @ decoder.T).div_(norms)
         cosine, nearest = cosines.max(1, keepdim=True)
         twin = torch.where(cosine > TWIN_COSINE, nearest, -1)
         changes = mean_changes[rows] * (panel.ids != twin)
@@ -69,7 +101,7 @@ def side_effects(group: FeatureGroup, mean_changes: Tensor) -> Columns:
         }
         return found | {"twin": twin}
 
-    return group.in_slices(len(decoder), work)
+    return chunk.in_slices(len(decoder), work)
 
 
 def standard_error(counts: Tensor) -> Tensor:
@@ -82,7 +114,7 @@ def standard_error(counts: Tensor) -> Tensor:
     return torch.sqrt(groups.var(2).mean(1) / counts.shape[1])
 
 
-def describe(counts: Tensor) -> dict[str, Tensor]:
+def _parts(counts: Tensor) -> dict[str, Tensor]:
     """From features by their contexts: the standard error, and the means of parts."""
     groups = counts.unflatten(1, (len(CONTEXT_GROUPS), -1))
     columns = {"collateral_se": standard_error(counts)}

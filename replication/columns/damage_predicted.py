@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from replication.columns.chunk import Unsteered
 from replication.device.budget import slices
-from replication.device.kernels import Kernels
 from replication.errors import ReplicationError, cause
-from replication.load.inputs import Inputs
+from replication.load.model import AFTER_FIRST_TOKEN
 from replication.load.null_direction import visible_units
 from replication.progress import track
-from replication.steer.all_positions import adding
-from replication.steer.evaluator import FITTED_CONTEXTS, Steerable, measure_damage
+from replication.steer.clean_pass import CleanPass
+from replication.steer.evaluator import FITTED_CONTEXTS, DamageEvaluator, measure_damage
 from replication.steer.selection import PREDICTION_DRAWS, choose_directions
 from replication.study.schema import DOSE
 
@@ -36,26 +34,27 @@ NEURON_POWER = 6
 TINY = 1e-30
 
 
-def measure_file(unsteered: Unsteered, inputs: Inputs) -> pd.DataFrame:
-    own, ids = unsteered.steerable, np.arange(inputs.steered.d_sae)
+def predict_damage(own: DamageEvaluator, clean: CleanPass) -> pd.DataFrame:
+    """A row for each feature of the steered dictionary."""
+    inputs, ids = clean.inputs, np.arange(clean.inputs.steered.d_sae)
     study, others = own.study, own.shuffled[own.study.damage_contexts :]
     brief = study.model_copy(update={"damage_contexts": FITTED_CONTEXTS, "doses": [study.dose]})
-    subject = replace(own, study=brief, skipped=study.damage_contexts)
+    evaluator = replace(own, study=brief, skipped=study.damage_contexts)
     units = visible_units(choose_directions(inputs.steered.W_dec, ids, study), inputs.model)
     generator = np.random.default_rng([study.seed, 0, PREDICTION_DRAWS])
 
     contexts = others[: _affordable(len(ids), *GRADIENTS), :GRADIENT_TOKENS]
     draws = torch.from_numpy(generator.random(contexts[:, 1:].shape, np.float32))
-    gradients = subject.budget.retrying(partial(sampled_gradients, subject, contexts, draws))
-    terms = subject.budget.retrying(partial(_terms, subject, units, gradients))
+    gradients = evaluator.budget.retrying(partial(sampled_gradients, evaluator, contexts, draws))
+    terms = evaluator.budget.retrying(partial(_terms, evaluator, units, gradients))
 
     is_direction = (units.norm(dim=1) > 0).cpu().numpy()
     fitted = generator.permutation(ids[is_direction])[: _affordable(len(ids), *FITTED_FEATURES)]
-    damage = measure_damage(subject, units[fitted], "Fitting the prediction")["damage"]
+    damage = measure_damage(evaluator, units[fitted], "Fitting the prediction")["damage"]
     logs = np.log(terms.cpu().double().numpy().clip(TINY))
     predicted = np.zeros(len(ids))
     np.exp(held_out_fit(logs, fitted, np.log(damage.clip(1e-9))), predicted, where=is_direction)
-    frequency = unsteered.activations.frequency
+    frequency = clean.activations["steered"].frequency
     return pd.DataFrame(
         {"feature": ids, "damage_predicted": predicted, "dose": study.dose, "frequency": frequency}
     )
@@ -77,18 +76,19 @@ def held_out_fit(
     return predicted
 
 
-def sampled_gradients(subject: Steerable, contexts: Tensor, draws: Tensor) -> Tensor:
+def sampled_gradients(evaluator: DamageEvaluator, contexts: Tensor, draws: Tensor) -> Tensor:
     """For each context, the gradient of the log-probability of next tokens that the model samples.
 
     It is taken with respect to one vector added at every steered position. `draws` are uniform.
     """
-    model, budget = subject.model.twin(), subject.budget
+    model, budget = evaluator.model, evaluator.budget
     found: list[Tensor] = []
-    Kernels().fuse_gelus(model.module)  # The other kernel works in place.
     tokens = min(budget.tokens, BACKWARD_MEMORY**2 * budget.rows(model.d_vocab)) // BACKWARD_MEMORY
-    for rows in track(list(slices(len(contexts), tokens // contexts.shape[1])), "Taking gradients"):
-        added = torch.zeros(len(contexts[rows]), model.d_model, device=model.device)
-        with torch.enable_grad(), model.hooked([(subject.site, adding(added.requires_grad_()))]):
+    for rows in track(slices(len(contexts), tokens // contexts.shape[1]), "Taking gradients"):
+        added = torch.zeros(
+            len(contexts[rows]), model.d_model, device=model.device
+        ).requires_grad_()
+        with torch.enable_grad(), model.steering(evaluator.site, added, AFTER_FIRST_TOKEN):
             try:
                 logits = model.all_logits(contexts[rows].to(model.device))[:, 1:].flatten(0, 1)
                 shares = logits.detach().softmax(-1).cumsum(-1)
@@ -107,7 +107,7 @@ def sampled_gradients(subject: Steerable, contexts: Tensor, draws: Tensor) -> Te
     return torch.cat(found)
 
 
-def _terms(subject: Steerable, units: Tensor, gradients: Tensor) -> Tensor:
+def _terms(evaluator: DamageEvaluator, units: Tensor, gradients: Tensor) -> Tensor:
     """A row of three for each direction u.
 
     The Fisher form, the mean of (g . u)^2, is in proportion to the damage of a small dose.
@@ -116,15 +116,15 @@ def _terms(subject: Steerable, units: Tensor, gradients: Tensor) -> Tensor:
     The push on neurons, the sum of a high power of u's positive cosines with the later MLPs' input
     weights, stands for the few that a large dose switches on.
     """
-    model, contexts = subject.model, subject.contexts
+    model, contexts = evaluator.model, evaluator.contexts
     clean = model.all_logits(contexts)[:, 1:].flatten(0, 1).softmax(-1)
     end_size = model.streams(contexts, [model.end])[0][:, 1:].std(-1).mean()
-    readers = model.mlp_inputs(int(subject.site.depth), len(model.blocks))
+    readers = model.mlp_inputs(int(evaluator.site.depth), len(model.blocks))
     reader_norms = [reader.norm(dim=0).clamp(min=TINY) for reader in readers]
     terms = units.new_zeros(len(units), 3)
-    for rows in subject.budget.slices(len(units), max(model.d_vocab // 4, len(gradients))):
+    for rows in evaluator.budget.slices(len(units), max(model.d_vocab // 4, len(gradients))):
         terms[rows, 0] = (units[rows] @ gradients.T).square().mean(1)
-        change = subject.unembed(subject.vectors(units[rows], DOSE) / end_size)
+        change = evaluator.unembed(evaluator.vectors(units[rows], DOSE) / end_size)
         change -= change.amax(1, keepdim=True)
         mean = change @ clean.T
         terms[rows, 1] = ((change.exp_() @ clean.T).clamp(min=TINY).log() - mean).mean(1)

@@ -12,29 +12,34 @@ from scipy import sparse
 from torch import Tensor
 from torch.special import ndtr
 
-from replication.columns.chunk import Columns, FeatureGroup
+from replication.columns.chunk import Chunk, Columns
+from replication.load.sae import Dictionary
 
 # The one fitted number: chosen on a GPT-2 dictionary other than the shipped one.
 SCATTER = 0.8
 
 
-def measure(group: FeatureGroup) -> Columns:
+def measure_scatter(chunk: Chunk) -> Columns:
     """The sum over the panel of P(it fires in the feature's contexts) P(|direct + noise| > t).
 
     For a panel feature with encoder w, direct = v . w, and the noise is normal with deviation
     SCATTER (v's size as the MLPs read it) (the share that the blocks write) |w| / sqrt(width).
     """
-    activations, panel = group.watched.activations, group.watched.panel
-    clean, threshold, device = group.unsteered.clean, group.study.threshold, group.vectors.device
-    written = (clean.downstream - clean.steered).norm(dim=1) / clean.steered.norm(dim=1)
-    encoders = panel.dictionary.W_enc[:, panel.ids] * _input_scale(group)
+    clean, added, threshold = chunk.clean, chunk.added, chunk.study.threshold
+    panel, device = clean.panel, added.directions.device
+    before, after = clean.streams.values()
+    written = (after - before).norm(dim=1) / before.norm(dim=1)
+    encoders = panel.dictionary.W_enc[:, panel.ids] * _input_scale(panel.dictionary, after).to(
+        device
+    )
     noise_per_size = encoders.norm(dim=0) / len(encoders) ** 0.5
-    sites = group.inputs.steered.site, group.inputs.downstream_site
-    readers = group.inputs.model.mlp_inputs(*(int(site.depth) for site in sites))
-    fires = activations.fires[:, panel.ids.cpu().numpy()].tocsr()
+    sites = clean.inputs.steered.site, clean.inputs.downstream_site
+    readers = clean.inputs.model.mlp_inputs(*(int(site.depth) for site in sites))
+    fires = clean.activations["downstream"].fires[:, panel.ids.cpu().numpy()].tocsr()
 
     def expected_collateral(rows: slice) -> dict[str, Tensor]:
-        vectors, contexts = group.vectors[rows], group.contexts[rows]
+        sizes = added.coefficients[rows].abs().quantile(0.5, dim=1, keepdim=True)
+        vectors, contexts = sizes * added.directions[rows], added.contexts[rows]
         scattered = SCATTER * _read_size(vectors, readers) * written[contexts].mean(1).to(device)
         noise = (scattered[:, None] * noise_per_size).clamp(min=1e-12)
         direct = vectors @ encoders
@@ -48,14 +53,13 @@ def measure(group: FeatureGroup) -> Columns:
         return {"direct_path_scatter": (firing_rates * crosses).sum(1)}
 
     widest = max(encoders.shape[1], *(reader.shape[1] for reader in readers), 1)
-    return group.in_slices(widest, expected_collateral)
+    return chunk.in_slices(widest, expected_collateral)
 
 
-def _input_scale(group: FeatureGroup) -> Tensor:
-    """The mean factor by which the downstream SAE rescales a stream before it encodes."""
-    streams: Tensor = group.unsteered.clean.downstream
-    rescaled: Tensor = group.watched.panel.dictionary.sae.run_time_activation_norm_fn_in(streams)
-    return (rescaled.std(1) / streams.std(1)).mean().to(group.vectors.device)
+def _input_scale(dictionary: Dictionary, streams: Tensor) -> Tensor:
+    """The mean factor by which an SAE rescales a stream before it encodes."""
+    rescaled: Tensor = dictionary.sae.run_time_activation_norm_fn_in(streams)
+    return (rescaled.std(1) / streams.std(1)).mean()
 
 
 def _read_size(vectors: Tensor, readers: list[Tensor]) -> Tensor:

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from replication.columns.activation import binary_entropy, entropy
-from replication.columns.chunk import Columns, FeatureGroup, Ids
-from replication.steer.selection import most_frequent
+from replication.columns.chunk import Chunk, Columns
+from replication.columns.firing import binary_entropy, entropy
+from replication.steer.selection import Ids, most_frequent
 from replication.steer.token_activations import TokenActivations, Totals
 
 # Co-activation is counted against this many of the SAE's most frequent features.
 PARTNERS = 2048
 
 
-def measure(group: FeatureGroup) -> Columns:
-    activations = group.unsteered.token_activations
-    columns = describe(activations.totals, group.features)
-    return columns | coactivation(activations, group.features)
+def measure_tokens(chunk: Chunk) -> Columns:
+    activations = chunk.clean.token_activations
+    columns = describe(activations.totals, chunk.features)
+    return columns | coactivation(activations, chunk.features)
 
 
 def describe(totals: Totals, features: Ids) -> Columns:

@@ -1,12 +1,11 @@
-"""Where the arithmetic runs, and how much of it at a time."""
+"""How much of the arithmetic a device takes at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
 
-from replication.errors import ReplicationError
 from replication.progress import say
 
 Result = TypeVar("Result")
@@ -17,32 +16,6 @@ MOST_GPU_TOKENS = 16_384
 WIDTHS_PER_TOKEN = 64
 # A batch of wider work, such as logits, holds this many floats for each token of the budget.
 FLOATS_PER_TOKEN = 4096
-
-
-def choose_device(given: object) -> torch.device:
-    """From a name or a `torch.device`. By default CUDA, if there is one."""
-    if given is None:
-        given = "cuda" if torch.cuda.is_available() else "cpu"
-    name = str(given)
-    kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or not (index.isdecimal() or name == kind):
-        raise ReplicationError(f"device: '{name}' is not cpu, cuda or cuda:N")
-    if kind == "cpu":
-        return torch.device(kind)
-    if int(index or 0) >= torch.cuda.device_count():
-        raise ReplicationError(f"device: this machine has no '{name}'; use --device cpu")
-    # With its index, since transformers loads weights in threads whose current device is 0.
-    device = torch.device(kind, int(index) if index else torch.cuda.current_device())
-    try:
-        torch.ones(1, device=device).sum().item()
-    except RuntimeError as error:
-        # A card that is too old for this build of torch is listed, and fails at its first kernel.
-        problem = str(error).strip().partition("\n")[0]
-        raise ReplicationError(
-            f"device: torch {torch.__version__} cannot run on {device} ({problem}); "
-            "install a build of torch for this card, or use --device cpu"
-        ) from error
-    return device
 
 
 @dataclass
@@ -56,7 +29,7 @@ class Budget:
     resident_floats: int = 64_000_000
     """How much of the clean pass stays on the device."""
     features: int = 2048
-    """In one group, which is measured in one sweep over the clean pass and then saved."""
+    """In one chunk, which is measured in one sweep over the clean pass and then saved."""
 
     @classmethod
     def of(cls, device: torch.device, d_model: int) -> "Budget":
@@ -76,7 +49,7 @@ class Budget:
         """How many rows go into a batch, where a row takes `width` floats."""
         return max(1, self.tokens * FLOATS_PER_TOKEN // width)
 
-    def slices(self, count: int, width: int) -> Iterator[slice]:
+    def slices(self, count: int, width: int) -> list[slice]:
         return slices(count, self.rows(width))
 
     def retrying(self, work: Callable[[], Result]) -> Result:
@@ -93,7 +66,7 @@ class Budget:
             say(f"Out of memory: going on with batches of {self.tokens} tokens.")
 
 
-def slices(count: int, step: int) -> Iterator[slice]:
+def slices(count: int, step: int) -> list[slice]:
     """`count` rows, `step` at a time and at least one."""
     step = max(1, step)
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

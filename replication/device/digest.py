@@ -13,3 +13,7 @@ def digest(description: object, tensors: Mapping[str, torch.Tensor] | None = Non
         hashed.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
         hashed.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return hashed.hexdigest()
+
+
+def tokens_digest(tokens: torch.Tensor) -> str:
+    return digest("tokens", {"tokens": tokens})

@@ -1,19 +1,18 @@
-"""CPU kernels that are faster than PyTorch's own on some processors, used only where they are.
+"""Matrix products and GELUs that are faster than the stock ones, with the same values.
 
 All that leans on a private part of torch is in this file. Where the oneDNN product is missing,
 PyTorch's own is used.
 """
 
+import json
 import platform
-import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -21,15 +20,13 @@ from replication.cache import Cache
 from replication.device.digest import digest
 from replication.files import write_text
 
-# A kernel must win by this much, so that noise in one timing cannot turn the choice.
+# oneDNN must win by this much, so that noise in one timing cannot turn the choice.
 CLEAR_WIN = 1.25
 TIMED_ROUNDS = 7
 # Below this, building a oneDNN kernel takes longer than it saves.
 SMALLEST_ONEDNN_MATRIX = 1 << 17
 # oneDNN keeps a kernel of about a megabyte for every shape that it meets, so shapes are kept few.
 ONEDNN_ROW_STEP = 16
-# Few enough that all the passes of a GELU find them in the processor's cache.
-FLOATS_PER_THREAD = 1 << 16
 TANH_GELUS = ("NewGELUActivation", "GELUTanh", "PytorchGELUTanh")
 
 
@@ -60,90 +57,54 @@ class OneDnnProducts(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-class SigmoidGELU(nn.Module):
-    """GELU's tanh form, in place, as x sigmoid(2u), since 1 + tanh(u) = 2 sigmoid(2u).
+def uses_onednn(device: torch.device) -> bool:
+    """Timed once on a machine and remembered, so that every run there rounds alike.
 
-    There u = sqrt(2 / pi) (x + 0.044715 x^3).
+    oneDNN doubles the speed on some processors, and loses on others.
     """
-
-    def forward(self, x: Tensor) -> Tensor:
-        scale = x.new_full((), 2 * (2 / torch.pi) ** 0.5)
-        rows = x.reshape(-1, x.shape[-1])
-        cached_rows = FLOATS_PER_THREAD * torch.get_num_threads() // x.shape[-1]
-        for part in rows.split(max(1, cached_rows)):
-            twice_u = torch.addcmul(scale, part, part, value=scale.item() * 0.044715).mul_(part)
-            part.mul_(twice_u.sigmoid_())
-        return rows.view_as(x)
-
-
-class Kernels(BaseModel):
-    """Which of the two a machine uses."""
-
-    onednn_products: bool = False
-    sigmoid_gelu: bool = False
-
-    @classmethod
-    def of(cls, device: torch.device) -> "Kernels":
-        """Timed once on a machine and remembered, so that every run there rounds alike."""
-        if device.type != "cpu":
-            return cls()
-        capability = torch.backends.cpu.get_cpu_capability()
-        machine = [platform.node(), capability, torch.__version__, torch.get_num_threads()]
-        return _remembered(Cache.of_user().folder.with_name("kernels") / f"{digest(machine)}.json")
-
-    def products(self) -> AbstractContextManager[object]:
-        if self.onednn_products:
-            return OneDnnProducts()  # type: ignore[no-untyped-call]
-        return nullcontext()
-
-    def fuse_gelus(self, module: nn.Module) -> None:
-        """Swap transformers' tanh GELUs, which take up to eight passes, for the same function."""
-        for parent in list(module.modules()):
-            for name, child in parent.named_children():
-                hooks = child._forward_hooks or child._forward_pre_hooks
-                is_changed = hooks or "forward" in vars(child)
-                if type(child).__name__ in TANH_GELUS and not is_changed:
-                    setattr(parent, name, SigmoidGELU() if self.sigmoid_gelu else nn.GELU("tanh"))
+    if device.type != "cpu":
+        return False
+    capability = torch.backends.cpu.get_cpu_capability()
+    machine = [platform.node(), capability, torch.__version__, torch.get_num_threads()]
+    return _remembered(Cache.of_user().folder.with_name("kernels") / f"{digest(machine)}.json")
 
 
 @cache
-def _remembered(path: Path) -> Kernels:
-    with suppress(OSError, ValueError):
-        return Kernels.model_validate_json(path.read_bytes())
-    kernels = time_kernels()
+def _remembered(path: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError):
+        return bool(json.loads(path.read_bytes())["onednn_products"])
+    wins = onednn_wins()
     with suppress(OSError):  # Where it cannot be kept, it is timed again.
-        write_text(path, kernels.model_dump_json())
-    return kernels
+        write_text(path, json.dumps({"onednn_products": wins}))
+    return wins
 
 
-def time_kernels() -> Kernels:
-    """Race each kernel against PyTorch's own, on the shapes of GPT-2's MLP."""
+def onednn_wins() -> bool:
+    """Race it against PyTorch's own product, on the shapes of GPT-2's MLP."""
     stream, up, down = torch.ones(512, 768), torch.ones(768, 3072), torch.ones(3072, 768)
-    hidden = torch.linspace(-3, 3, 3072).expand(512, -1)
 
-    def through_onednn() -> Tensor:
-        with Kernels(onednn_products=True).products():
-            return stream @ up @ down
+    def stock() -> Tensor:
+        return stream @ up @ down
 
-    return Kernels(
-        onednn_products=_wins(through_onednn, lambda: stream @ up @ down),
-        sigmoid_gelu=_wins(
-            lambda: SigmoidGELU()(hidden.clone()), lambda: nn.GELU("tanh")(hidden.clone())
-        ),
-    )
+    def onednn() -> Tensor:
+        with OneDnnProducts():  # type: ignore[no-untyped-call]
+            return stock()
 
-
-def _wins(challenger: Callable[[], Tensor], default: Callable[[], Tensor]) -> bool:
     try:
-        torch.testing.assert_close(challenger(), default())
+        torch.testing.assert_close(onednn(), stock())
     except (AssertionError, AttributeError, RuntimeError):  # This torch lacks it, or it is wrong.
         return False
-    rounds = [(_seconds(challenger), _seconds(default)) for _ in range(TIMED_ROUNDS)]
+    rounds = [(timeit(onednn, number=1), timeit(stock, number=1)) for _ in range(TIMED_ROUNDS)]
     ours, theirs = map(min, zip(*rounds, strict=True))
     return bool(CLEAR_WIN * ours < theirs)
 
 
-def _seconds(work: Callable[[], Tensor]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def fuse_gelus(module: nn.Module) -> None:
+    """Swap transformers' tanh GELUs, which take up to eight passes, for the same function."""
+    for parent in list(module.modules()):
+        for name, child in parent.named_children():
+            is_changed = (
+                child._forward_hooks or child._forward_pre_hooks or "forward" in vars(child)
+            )
+            if type(child).__name__ in TANH_GELUS and not is_changed:
+                setattr(parent, name, nn.GELU("tanh"))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from replication.device.budget import choose_device
+from replication.device.kernels import OneDnnProducts, uses_onednn
+from replication.errors import ReplicationError
 
 # Most of these settings belong to the whole process, and transformers loads a model by changing
 # more of them. So threads take turns.
@@ -16,12 +17,9 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 @contextmanager
-def own_state(given_device: object) -> Iterator[torch.device]:
+def float32_on(given_device: object) -> Iterator[torch.device]:
     """Plain float32 on the device: no autocast, no TF32, no gradients, and quiet libraries."""
     with _ONE_AT_A_TIME, ExitStack() as stack:
-        # Under the lock, since threads that import transformers together can see half of it.
-        from replication.device.kernels import Kernels
-
         device = choose_device(given_device)
         _quiet_transformers(stack)
         _full_float32(stack)
@@ -34,7 +32,8 @@ def own_state(given_device: object) -> Iterator[torch.device]:
         stack.enter_context(np.errstate(all="warn", under="ignore"))
         for kind in {"cpu", "cuda" if gpus else "cpu"}:
             stack.enter_context(torch.autocast(kind, enabled=False))
-        stack.enter_context(Kernels.of(device).products())
+        if uses_onednn(device):
+            stack.enter_context(OneDnnProducts())  # type: ignore[no-untyped-call]
         yield device
 
 
@@ -48,6 +47,7 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 def _quiet_transformers(stack: ExitStack) -> None:
     """Its report of the blocks that were left out would read as a fault."""
+    # Under the lock, since threads that import transformers together can see half of it.
     from transformers.utils import logging
 
     library = logging.get_logger()
@@ -80,3 +80,29 @@ def _full_float32(stack: ExitStack) -> None:
 def _set(stack: ExitStack, holder: object, name: str, value: object) -> None:
     stack.callback(setattr, holder, name, getattr(holder, name, value))
     setattr(holder, name, value)
+
+
+def choose_device(given: object) -> torch.device:
+    """From a name or a `torch.device`. By default CUDA, if there is one."""
+    if given is None:
+        given = "cuda" if torch.cuda.is_available() else "cpu"
+    name = str(given)
+    kind, _, index = name.partition(":")
+    if kind not in ("cpu", "cuda") or not (index.isdecimal() or name == kind):
+        raise ReplicationError(f"device: '{name}' is not cpu, cuda or cuda:N")
+    if kind == "cpu":
+        return torch.device(kind)
+    if int(index or 0) >= torch.cuda.device_count():
+        raise ReplicationError(f"device: this machine has no '{name}'; use --device cpu")
+    # With its index, since transformers loads weights in threads whose current device is 0.
+    device = torch.device(kind, int(index) if index else torch.cuda.current_device())
+    try:
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        # A card that is too old for this build of torch is listed, and fails at its first kernel.
+        problem = str(error).strip().partition("\n")[0]
+        raise ReplicationError(
+            f"device: torch {torch.__version__} cannot run on {device} ({problem}); "
+            "install a build of torch for this card, or use --device cpu"
+        ) from error
+    return device

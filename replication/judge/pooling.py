@@ -12,15 +12,9 @@ from replication.judge.evidence import Evidence, told_apart
 from replication.judge.tables import Table
 from replication.run_folder import store
 from replication.run_folder.manifest import Manifest
+from replication.study.schema import SAMPLE_KEYS, WEIGHT_KEYS, Study
 
 POOL = Path("<pool>")
-WEIGHTS = ("model", "steered", "downstream")
-# The keys of a study that choose a sample, add columns or describe it. The rest are its protocol.
-NOT_PROTOCOL = {
-    *("features", "seed"),
-    *("measure", "other_thresholds", "other_neighbours", "fresh_contexts", "doses"),
-    *("question", "evidence", "known", "extends"),
-}
 # Room for a table that was rounded to three decimals. Two dictionaries differ by about 0.05.
 CROWDING_TOLERANCE = 1e-3
 # Under one firing in 2,048 contexts. Float32 can flip a firing, so a few features may differ.
@@ -77,15 +71,16 @@ def _by_feature(table: Table) -> pd.DataFrame:
 def _between_runs(one: Evidence, ours: Manifest, other: Evidence, theirs: Manifest) -> str | None:
     if ours.measurement != theirs.measurement:
         return "they are of releases that measured differently"
-    for key in WEIGHTS:
+    for key in WEIGHT_KEYS:
         if ours.hashes.get(key) != theirs.hashes.get(key):
             return f"their '{key}' weights differ"
     # Weights and text are compared by content, since their paths may differ.
-    for key in sorted(
-        ours.study.keys() & theirs.study.keys() - {*NOT_PROTOCOL, *WEIGHTS, "corpus"}
-    ):
-        if ours.study[key] != theirs.study[key]:
-            return f"their protocols differ in {key}: {ours.study[key]} and {theirs.study[key]}"
+    skipped = {*SAMPLE_KEYS, *WEIGHT_KEYS, "corpus", "fresh_contexts"}
+    defaults = Study.model_construct().model_dump(mode="json")  # For keys that came later.
+    for key in sorted(defaults.keys() - skipped):
+        first, second = (run.study.get(key, defaults[key]) for run in (ours, theirs))
+        if first != second:
+            return f"their protocols differ in {key}: {first} and {second}"
     with np.load(one.path / store.SELECTION) as a, np.load(other.path / store.SELECTION) as b:
         if not np.array_equal(a["tokens"], b["tokens"]):
             return "they read different contexts"

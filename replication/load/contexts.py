@@ -34,34 +34,19 @@ def cut_contexts(
 
 
 def take_contexts(
-    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int, fresh: int = 0
+    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int, fewest: int = 0
 ) -> torch.Tensor:
-    """The first `count` contexts, followed by `fresh` more for screening."""
-    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count + fresh))
-    if len(contexts) == count + fresh:
+    """The first `count` contexts or, from a shorter corpus, at least the `fewest`."""
+    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count))
+    if len(contexts) >= (needed := fewest or count):
         return torch.tensor(contexts)
     texts = f"texts of over {corpus.longer_than} characters" if corpus.longer_than else "texts"
     if cut == "unpadded":
         texts = f"distinct {texts} with at least {length - bos} tokens"
-    more = f" and {fresh} more for screening" if fresh else ""
     raise ReplicationError(
         f"corpus {corpus.name} is too short: its {texts} give {len(contexts)} {cut} contexts "
-        f"and the run needs {count}{more}; add text, or change --contexts, --context-tokens or "
-        "--cut"
+        f"and the run needs {needed}; add text, or change --contexts, --context-tokens or --cut"
     )
-
-
-def take_fresh_contexts(
-    corpus: Corpus, tokenizer: Any, cut: Cut, length: int, bos: bool, count: int
-) -> torch.Tensor:
-    """The first `count` contexts of a split that is kept for screening."""
-    contexts = list(islice(cut_contexts(corpus, tokenizer, cut, length, bos), count))
-    if len(contexts) < count:
-        raise ReplicationError(
-            f"corpus.fresh: split '{corpus.split}' of {corpus.name} gives {len(contexts)} {cut} "
-            f"contexts and screening needs {count}; lower fresh_contexts or screening.drawn_from"
-        )
-    return torch.tensor(contexts)
 
 
 def _special_token(tokenizer: Any, kind: str) -> int:

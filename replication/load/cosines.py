@@ -38,7 +38,7 @@ def largest_cosines_of_all(decoder: Tensor, count: int) -> NDArray[np.float64]:
     """The same for every row of a decoder, in half the products: cosines are symmetric."""
     units = normalize(decoder, dim=1)
     best = units.new_zeros(len(units), min(count, len(units) - 1))
-    tiles = list(slices(len(units), TILE))
+    tiles = slices(len(units), TILE)
     pairs = list(combinations_with_replacement(tiles, 2))
     whole_tile = units.new_empty(TILE, TILE)  # Reused, since a new one would be paged in each time.
     for rows, columns in track(pairs, "Crowding"):

@@ -21,10 +21,6 @@ class StopForward(Exception):  # noqa: N818
     """Raised from a hook that has what it came for."""
 
 
-def stop(_: Tensor) -> None:
-    raise StopForward
-
-
 @dataclass(frozen=True)
 class BlockCall:
     """What a model handed to one of its blocks."""

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replication.device.digest import digest
+from replication.device.digest import tokens_digest
+from replication.device.kernels import fuse_gelus
 from replication.errors import ReplicationError
-from replication.load.contexts import take_contexts, take_fresh_contexts
-from replication.load.health import check_known_values
+from replication.load.contexts import take_contexts
+from replication.load.cosines import largest_cosines
 from replication.load.model import Model
 from replication.load.model_files import OpenedModel, official_name
 from replication.load.sae import Dictionary, load_dictionary
@@ -21,7 +22,9 @@ from replication.load.sites import Site, check_sites
 from replication.load.texts import read_texts
 from replication.load.user_model import open_model
 from replication.load.wrappers import is_bridge
-from replication.study.schema import Study
+from replication.study.schema import NEIGHBOURS, ROLES, Known, Study
+
+KNOWN_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,11 @@ class Inputs:
     trained_on: str | None
     """The model of the SAEs, if the study carries them over to another."""
     tokens: Tensor
-    fresh_tokens: Tensor
-    """Other contexts than `tokens`, if the study screens."""
+
+    @property
+    def saes(self) -> dict[str, Dictionary]:
+        """By role: steered and, if there is one, downstream."""
+        return {role: sae for role in ROLES if (sae := getattr(self, role))}
 
     @property
     def end_of_text(self) -> int:
@@ -50,25 +56,18 @@ class Inputs:
 
     def hashes(self, whole_model: bool) -> dict[str, str]:
         """Of the content of all that a run reads."""
-        hashes = {
-            "model": self.model.digest(through=self.downstream_site),
-            "steered": self.steered.digest,
-            "tokens": digest("tokens", {"tokens": self.tokens}),
-        }
-        if self.downstream:
-            hashes["downstream"] = self.downstream.digest
+        hashes = {"model": self.model.digest(through=self.downstream_site)}
+        hashes |= {role: sae.digest for role, sae in self.saes.items()}
         if whole_model:
             hashes["whole model"] = self.model.digest(through=self.model.end)
-        if len(self.fresh_tokens):
-            hashes["fresh tokens"] = digest("tokens", {"tokens": self.fresh_tokens})
-        return hashes
+        return hashes | {"tokens": tokens_digest(self.tokens)}
 
 
 def load_inputs(study: Study, given: Mapping[str, object], device: torch.device) -> Inputs:
     """`given` holds what the caller has already loaded, by the study's key, and `tokenizer`."""
     steered, downstream = _load_saes(study, given, device)
     saes = (steered, downstream) if downstream else (steered,)
-    check_known_values(steered, study.known)
+    _check_known_values(steered, study.known)
     is_on_hub = "model" not in given and not Path(study.model).is_dir()
     revision = study.revision or (_recorded_revision(saes, study.model) if is_on_hub else None)
     source = open_model(study.model, revision, given)
@@ -87,44 +86,19 @@ def load_inputs(study: Study, given: Mapping[str, object], device: torch.device)
 
     tokenizer = source.load_tokenizer()
     bos = _opens_with_bos(study, steered, saes[-1])
-    tokens = _contexts(study, tokenizer, bos)
+    tokens = take_contexts(
+        study.corpus, tokenizer, study.cut, study.context_tokens, bos, study.contexts
+    )
     model = source.load(device, None if study.needs_whole_model else last.block + 1)
     _check_width(saes, source, model.d_model)
     model.check_tokens(tokens)
     model.locate([steered.site, last])
     has_no_mean = is_bridge(given.get("model")) and model.is_centred
     centred = model.can_centre and _is_centred(study, saes, has_no_mean)
-    own, fresh_tokens = tokens[: study.contexts], tokens[study.contexts :]
+    fuse_gelus(model.module)
     return Inputs(
-        model,
-        tokenizer,
-        steered,
-        downstream,
-        last,
-        centred,
-        bos,
-        revision,
-        trained_on,
-        own,
-        fresh_tokens,
+        model, tokenizer, steered, downstream, last, centred, bos, revision, trained_on, tokens
     )
-
-
-def _contexts(study: Study, tokenizer: Any, bos: bool) -> Tensor:
-    """The study's own contexts and then, if it screens, the fresh ones."""
-    fresh = study.fresh_contexts if study.needs_fresh_contexts else 0
-    cutting = tokenizer, study.cut, study.context_tokens
-    other_split, protocol = study.corpus.fresh_corpus, study.screening
-    if not fresh or other_split is None:
-        return take_contexts(study.corpus, *cutting, bos, study.contexts, fresh)
-    own = take_contexts(study.corpus, *cutting, bos, study.contexts)
-    fresh_bos = bos if protocol.bos is None else protocol.bos
-    needed = max(fresh, protocol.drawn_from or 0)
-    others = take_fresh_contexts(other_split, *cutting, fresh_bos, needed)
-    if protocol.drawn_from:
-        generator = np.random.default_rng(other_split.shuffle_seed or 0)
-        others = others[generator.choice(needed, fresh, replace=False)]
-    return torch.cat([own, others])
 
 
 def load_study_sae(
@@ -256,4 +230,18 @@ def _refuse_raw_readers(study: Study, saes: tuple[Dictionary, ...]) -> None:
             raise ReplicationError(
                 f"{reader} asks for a stream that is not centred, and the model's weights are "
                 "centred; load it with center_writing_weights=False, or give its name"
+            )
+
+
+def _check_known_values(dictionary: Dictionary, known: Known) -> None:
+    for feature, expected in known.crowding.items():
+        found = float("nan")
+        if feature < dictionary.d_sae:
+            row = dictionary.W_dec[[feature]]
+            own = np.array([feature])
+            found = largest_cosines(row, dictionary.W_dec, NEIGHBOURS, own).mean()
+        if not abs(found - expected) <= KNOWN_TOLERANCE:
+            raise ReplicationError(
+                f"{dictionary.label} does not hold the published weights: crowding of feature "
+                f"{feature} is {found:.6f}, and the known value is {expected:.6f}"
             )

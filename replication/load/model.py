@@ -1,12 +1,12 @@
 """A causal language model, as a list of blocks along one residual stream."""
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from copy import copy
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,6 @@ from transformers.pytorch_utils import Conv1D
 from replication.device.digest import digest
 from replication.errors import ReplicationError, cause
 from replication.load import hooks
-from replication.load.copies import copy_module
 from replication.load.hooks import BlockCall, Hook, StopForward
 from replication.load.sites import Site
 
@@ -28,20 +27,11 @@ ROUNDED_MEAN = 2e-3
 PROVENANCE_KEYS = ("_name_or_path", "architectures", "dtype", "transformers_version")
 # What architectures call the matrix through which an MLP reads the stream.
 MLP_INPUTS = ("c_fc", "dense_h_to_4h", "fc1", "fc_in", "up_proj", "gate_up_proj")
+FINAL_TOKEN, AFTER_FIRST_TOKEN = slice(-1, None), slice(1, None)
 
 
 def centre(stream: Tensor) -> Tensor:
     return stream - stream.mean(-1, keepdim=True)
-
-
-@dataclass
-class Slot:
-    """The stream that skipped blocks give.
-
-    A closure over the slot's owner would make a cycle, which keeps the weights after a run.
-    """
-
-    stream: Tensor
 
 
 class Model:
@@ -70,6 +60,7 @@ class Model:
 
         sample = torch.arange(SAMPLE_ROWS * SAMPLE_TOKENS).view(SAMPLE_ROWS, -1) + self.d_vocab // 2
         self.sample = (sample % self.d_vocab).to(device)
+        self._returned: dict[nn.Module, Any] = {}
         self._calls = self.block_calls(self.sample)
         self.d_model = next(iter(self._calls.values())).stream.shape[-1]
 
@@ -123,6 +114,57 @@ class Model:
                     handles.enter_context(hooks.hook_middle(reader, hook))
             yield
 
+    def steering(
+        self, site: Site, vectors: Tensor, positions: slice
+    ) -> AbstractContextManager[None]:
+        """Add to each context, at these positions, its own row of `vectors`."""
+
+        def add(stream: Tensor) -> Tensor:
+            steered = stream.reshape(len(vectors), -1, self.d_model).clone()
+            # A stream of one position is a step of generation, or a replayed final token.
+            steered[:, positions if steered.shape[1] > 1 else FINAL_TOKEN] += vectors[:, None]
+            return steered.view_as(stream)
+
+        return self.hooked([(site, add)])
+
+    @contextmanager
+    def reading(self, sites: Sequence[Site], stop: bool = True) -> Iterator[dict[Site, Tensor]]:
+        """Fill a dict with the stream at each site. With `stop`, the pass ends at the last."""
+        streams: dict[Site, Tensor] = {}
+
+        def keep(site: Site, stream: Tensor) -> None:
+            streams[site] = stream.clone()
+            if stop and len(streams) == len(set(sites)):
+                raise StopForward
+
+        with self.hooked((site, partial(keep, site)) for site in sites), suppress(StopForward):
+            yield streams
+
+    @contextmanager
+    def skipping(self, blocks: int, stream: Tensor) -> Iterator[None]:
+        """The first blocks do not run, and give `stream` as their output.
+
+        The stream has been through their hooks already, so only hooks added within this run.
+        """
+        with ExitStack() as stack:
+            for block in self.blocks[:blocks]:
+                output = hooks.with_stream(self._returned.get(block, stream), stream)
+                stack.enter_context(patch.object(block, "forward", lambda *_, x=output, **__: x))
+                stack.enter_context(patch.object(block, "_forward_hooks", OrderedDict()))
+            yield
+
+    def streams(self, tokens: Tensor, sites: Sequence[Site]) -> list[Tensor]:
+        """The stream at each site, as contexts by positions by width."""
+        self.locate(sites)
+        with self.reading(sites) as streams:
+            self.logits(tokens.to(self.device))
+        return [streams[site].reshape(*tokens.shape, self.d_model) for site in sites]
+
+    def logits_after_blocks(self, streams: Tensor) -> Tensor:
+        """A row of logits for each row of the last block's output."""
+        with self.skipping(len(self.blocks), streams[:, None]):
+            return self.logits(streams.new_zeros(len(streams), 1, dtype=torch.long))
+
     def locate(self, sites: Iterable[Site]) -> None:
         """Find the sites that lie inside a block. Call it before hooking them."""
         for site in sites:
@@ -137,34 +179,22 @@ class Model:
                     )
                 self._middles[site.block] = name
 
-    def streams(self, tokens: Tensor, sites: Sequence[Site]) -> list[Tensor]:
-        """The raw stream at each site and position, from a forward pass that stops at the last."""
-        found: dict[Site, Tensor] = {}
-
-        def keep(site: Site, stream: Tensor) -> None:
-            found[site] = stream.reshape(*tokens.shape, self.d_model).clone()
-            if len(found) == len(set(sites)):
-                raise StopForward
-
-        self.locate(sites)
-        with self.hooked((site, partial(keep, site)) for site in sites), suppress(StopForward):
-            self.logits(tokens.to(self.device))
-        return [found[site] for site in sites]
-
     def block_calls(self, tokens: Tensor) -> dict[int, BlockCall]:
         """What each block that runs is handed. Refuses a model that is not one chain of blocks."""
         calls: list[tuple[int, BlockCall]] = []
-        outputs: list[Tensor] = []
 
-        def watch(number: int, block: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        def before(number: int, block: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
             calls.append((number, BlockCall.of(block, args, kwargs)))
+
+        def after(block: nn.Module, _: Any, output: Any) -> None:
+            self._returned[block] = output
+            if not self.is_whole and block is self.blocks[-1]:
+                raise StopForward
 
         with ExitStack() as handles, suppress(StopForward):
             for number, block in enumerate(self.blocks):
-                handles.enter_context(hooks.hook_call(block, partial(watch, number)))
-                handles.enter_context(hooks.hook_output(block, outputs.append))
-            if not self.is_whole:
-                handles.enter_context(hooks.hook_output(self.blocks[-1], hooks.stop))
+                handles.enter_context(hooks.hook_call(block, partial(before, number)))
+                handles.enter_context(block.register_forward_hook(after))
             try:
                 self.logits(tokens)
             except (StopForward, torch.OutOfMemoryError):
@@ -172,6 +202,7 @@ class Model:
             except Exception as error:  # An architecture's own code may raise anything.
                 problem = f"its forward pass fails on tokens alone: {cause(error)}"
                 raise ReplicationError(f"{self.label}: {problem}") from error
+        outputs = [hooks.stream_of(self._returned[self.blocks[number]]) for number, _ in calls]
         if reason := _why_no_chain(calls, outputs, tokens):
             raise ReplicationError(
                 f"{self.label} does not pass one stream of contexts by tokens by width through its "
@@ -214,24 +245,6 @@ class Model:
             outputs: Tensor = layer(basis[None])[0]
             return outputs[:-1] - outputs[-1]
         return None
-
-    def twin(self) -> "Model":
-        """A model whose modules may be changed. It shares this one's weights."""
-        twin = copy(self)
-        twin.module = copy_module(self.module)
-        twin.blocks = list(twin.module.get_submodule(self._blocks_path))[: len(self.blocks)]
-        return twin
-
-    def skipping(self, blocks: int, slot: Slot) -> "Model":
-        """A twin whose first blocks do not run, and give the slot's stream as their output."""
-        twin = self.twin()
-        if blocks:
-            call = self._calls[blocks - 1]
-            output = self.blocks[blocks - 1](call.stream, **call.arguments)
-            for block in twin.blocks[:blocks]:
-                block.forward = lambda *_, **__: hooks.with_stream(output, slot.stream)
-                block._forward_hooks.clear()  # The stream has been through them already.
-        return twin
 
 
 def _why_no_chain(

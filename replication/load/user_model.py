@@ -1,7 +1,9 @@
 """A model that the caller has loaded, measured as a float32 copy with all that they changed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,6 @@ from torch import Tensor, nn
 from replication.device.digest import digest
 from replication.errors import ReplicationError
 from replication.load.added_code import added_code
-from replication.load.copies import copy_module
 from replication.load.hooks import stream_of
 from replication.load.hub import loading
 from replication.load.model import Model
@@ -140,3 +141,18 @@ def _check_weights(model: Any, label: str) -> None:
         raise ReplicationError(
             "model: RWKV rewrites its weights as it runs; give its name or folder"
         )
+
+
+def copy_module(module: nn.Module, convert: Callable[[Tensor], Tensor] = Tensor.detach) -> Any:
+    """New modules with the same hooks, whose tensors are `convert`ed. By default they share memory.
+
+    Tied weights stay tied.
+    """
+    converted: dict[int, Tensor] = {}
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    for tensor in chain(module.parameters(), module.buffers(), attributes):
+        if isinstance(tensor, nn.Parameter):
+            converted[id(tensor)] = nn.Parameter(convert(tensor), requires_grad=False)
+        elif isinstance(tensor, Tensor):
+            converted[id(tensor)] = convert(tensor)
+    return deepcopy(module, converted)

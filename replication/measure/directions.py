@@ -1,7 +1,6 @@
 """The damage of a caller's own directions, which needs no SAE."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from replication.device.kernels import fuse_gelus
 from replication.errors import ReplicationError, cause
-from replication.load.contexts import cut_contexts, take_contexts
+from replication.load.contexts import take_contexts
 from replication.load.null_direction import visible_units
 from replication.load.sites import Site
 from replication.load.user_model import open_model
-from replication.steer.evaluator import Steerable, measure_baseline, measure_damage
+from replication.steer.evaluator import DamageEvaluator, measure_baseline, measure_damage
 from replication.study.resolve import ResolvedStudy
 
 
@@ -30,12 +30,11 @@ def measure_directions(
     tokenizer = source.load_tokenizer()
     cutting = study.corpus, tokenizer, study.cut, study.context_tokens, study.bos is not False
     # A run draws from so many contexts. A shorter corpus will do, if it has enough for damage.
-    tokens = torch.tensor(list(islice(cut_contexts(*cutting), study.contexts)))
-    if len(tokens) < study.damage_contexts:
-        take_contexts(*cutting, study.damage_contexts)  # It refuses the corpus.
+    tokens = take_contexts(*cutting, study.contexts, fewest=study.damage_contexts)
     model = source.load(device)
     model.check_tokens(tokens)
     model.locate([site])
+    fuse_gelus(model.module)
     names, rows = _as_rows(directions, model.d_model)
     for name, unit in zip(names, visible_units(rows, model), strict=True):
         if not unit.any():
@@ -43,10 +42,10 @@ def measure_directions(
                 f"direction {name}: all its entries are equal, and {model.label} cannot see such "
                 "a vector, since LayerNorm removes the stream's mean"
             )
-    subject = Steerable(model, tokenizer, site, tokens, study)
-    subject.check()
-    columns = measure_damage(subject, rows.to(device), "Steering")
-    return {"direction": pd.Index(names).to_numpy()} | columns, measure_baseline(subject)
+    evaluator = DamageEvaluator(model, tokenizer, site, tokens, study)
+    evaluator.check()
+    columns = measure_damage(evaluator, rows.to(device), "Steering")
+    return {"direction": pd.Index(names).to_numpy()} | columns, measure_baseline(evaluator)
 
 
 def _as_rows(directions: Any, width: int) -> tuple[list[Any], Tensor]:

@@ -1,123 +1,134 @@
-"""From a set of contexts to columns: the clean pass, then each family that a study asks for."""
+"""Measuring any features of a loaded study on any contexts, in chunks that survive a stop."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from replication.cache import Cache
-from replication.columns.chunk import Columns, FeatureGroup, Ids, Unsteered, Watched
-from replication.device.budget import Budget
-from replication.load.health import check_fit
+from replication.columns.chunk import Chunk, Columns, joined
+from replication.columns.families import FAMILIES, Family
+from replication.device.budget import slices
+from replication.device.digest import digest
+from replication.files import replacing
 from replication.load.inputs import Inputs
-from replication.load.sae import Dictionary
-from replication.progress import Stopwatch
-from replication.run_folder.manifest import Health
+from replication.progress import Stopwatch, say
+from replication.run_folder import identity
+from replication.run_folder.manifest import BackendChoice
 from replication.steer import selection
-from replication.steer.activations import FeatureActivations, encode_streams
 from replication.steer.backend import Backend
-from replication.steer.evaluator import FITTED_CONTEXTS, Steerable
-from replication.steer.panel import floats_per_context, panel_of
-from replication.steer.records import CleanPass
-from replication.steer.token_activations import TokenActivations
+from replication.steer.batches import Interventions
+from replication.steer.choice import choose_backend
+from replication.steer.clean_pass import CleanPass
+from replication.steer.evaluator import DamageEvaluator
+from replication.steer.selection import Ids
 from replication.study.schema import Study
 
 TOP_CONTEXTS = 3
 
 
-def family_module(name: str) -> Any:
-    return import_module(f"replication.columns.{name}")
+@dataclass
+class Runner:
+    """A study's own run, its screening and its variants are each a call of `measure`."""
 
-
-@dataclass(frozen=True)
-class Pipeline:
-    """A loaded study and its backend, which can measure any features on any contexts."""
-
+    study: Study
     inputs: Inputs
-    backend: Backend
     cache: Cache | None
-    scratch: Path
+    work: Path
+    """Where finished chunks wait."""
     stopwatch: Stopwatch
+    open_passes: ExitStack = field(default_factory=ExitStack)
+
+    @cached_property
+    def backend(self) -> tuple[Backend, BackendChoice]:
+        with self.stopwatch("comparing backends"):
+            return choose_backend(self.inputs, self.study)
+
+    @cached_property
+    def evaluator(self) -> DamageEvaluator:
+        inputs = self.inputs
+        return DamageEvaluator(
+            inputs.model, inputs.tokenizer, inputs.steered.site, inputs.tokens, self.study
+        )
+
+    @cached_property
+    def clean(self) -> CleanPass:
+        """That of the study's own contexts."""
+        return self.open_passes.enter_context(self.clean_pass(self.inputs.tokens, self.study.panel))
 
     @contextmanager
-    def read(self, tokens: Tensor, study: Study, is_fresh: bool = False) -> Iterator[Unsteered]:
-        """Run the clean pass, encode it, and choose the panel. Fresh contexts are screening's."""
-        inputs, model = self.inputs, self.inputs.model
-        budget = Budget.of(model.device, model.d_model)
-        size, by = study.panel, "frequency"
-        if is_fresh:
-            size, by = study.screening.panel or size, study.screening.panel_by
-        site = inputs.steered.site
-        steerable = Steerable(model, inputs.tokenizer, site, tokens, study)
-        if not is_fresh and study.steers_everywhere:
-            steerable.check(FITTED_CONTEXTS if "damage_predicted" in study.families else 0)
-        spare = floats_per_context(inputs.downstream, size) if inputs.downstream else 0
-        clean = CleanPass(
-            self.backend, tokens, inputs.centred, budget, spare, self.cache, self.scratch
-        )
+    def clean_pass(
+        self, tokens: Tensor, panel: int, panel_by: str = "frequency"
+    ) -> Iterator[CleanPass]:
+        clean = CleanPass(self.inputs, self.backend[0], tokens, panel, self.cache, self.work)
         with closing(clean):
-            with self.stopwatch("clean pass"):
-                clean.run()
-            health, watched = {}, None
-            with self.stopwatch("encoding"):
-                steered, health["steered"] = _encoded(inputs.steered, clean.steered, budget)
-                if inputs.downstream:
-                    found, health["downstream"] = _encoded(
-                        inputs.downstream, clean.downstream, budget
-                    )
-                    scores = found.frequency if by == "frequency" else found.values.sum(axis=0)
-                    ids = torch.from_numpy(selection.most_frequent(scores, size)).to(model.device)
-                    watched = Watched(found, panel_of(inputs.downstream, ids, budget))
-            everywhere = TokenActivations(clean, inputs.steered, tokens, self.scratch / "firings")
-            yield Unsteered(clean, steered, watched, health, everywhere, steerable, is_fresh)
+            clean.run(self.stopwatch, panel_by)
+            yield clean
+
+    def measure_study(self, name: str, clean: CleanPass, study: Study, features: Ids) -> Columns:
+        """A study's families of columns, with each feature on the contexts that it chooses."""
+        with self.stopwatch("choosing contexts"):
+            plan = _plan(clean, study, features)
+        families = [family for key, family in FAMILIES.items() if key in study.families]
+        return self.measure(name, clean, study, plan, families)
 
     def measure(
-        self,
-        unsteered: Unsteered,
-        study: Study,
-        features: Ids,
-        alphas: NDArray[np.float64],
-        stage: str,
+        self, name: str, clean: CleanPass, study: Study, plan: Columns, families: list[Family]
     ) -> Columns:
-        """One group's columns. Families of the whole table are measured on fresh contexts alone."""
-        with self.stopwatch("choosing contexts"):
-            chosen = _chosen_contexts(unsteered, study, features)
+        """Measure chunk after chunk, keeping each on disk and skipping those that are there.
+
+        `plan` has each `feature`, with its `contexts` and its `alpha`.
+        """
+        parts, count = [], len(plan["feature"])
+        for rows in slices(count, clean.budget.features):
+            planned = {column: values[rows] for column, values in plan.items()}
+            # Named by all that decides it, so that a variant which changes nothing is not repeated.
+            arrays = {column: torch.tensor(values) for column, values in planned.items()}
+            settings = study.model_dump(exclude={"alpha"})
+            path = self.work / f"{digest([identity.versions(), settings], arrays)}.npz"
+            if (part := _kept_chunk(path)) is None:
+                stage = f"Steering {name} {rows.start + 1}-{rows.stop} of {count}"
+                say(f"{stage}.")
+                part = self._measure_chunk(clean, study, planned, families, stage)
+                with replacing(path) as file:
+                    np.savez(file, **part)  # type: ignore[arg-type]
+            parts.append(part)
+        return joined(parts) | plan
+
+    def _measure_chunk(
+        self, clean: CleanPass, study: Study, plan: Columns, families: list[Family], stage: str
+    ) -> Columns:
+        features, contexts = plan["feature"], plan["contexts"]
         directions = selection.choose_directions(self.inputs.steered.W_dec, features, study)
-        vectors = directions * torch.from_numpy(alphas).to(directions)[:, None]
-        group = FeatureGroup(
-            study, self.inputs, unsteered, features, directions, vectors, chosen["contexts"], stage
-        )
-        for name, family in study.families.items():
-            if family.whole_table == unsteered.is_fresh and hasattr(family_module(name), "measure"):
-                with self.stopwatch(family.stage):
-                    work = partial(family_module(name).measure, group)
-                    group.columns.update(group.budget.retrying(work))
-        return {"feature": features} | group.columns | chosen | {"alpha": alphas}
+        coefficients = selection.coefficients(plan, clean.activations["steered"], study)
+        added = Interventions(directions, contexts, torch.from_numpy(coefficients).to(directions))
+        chunk = Chunk(study, clean, self.evaluator, features, added, stage)
+        for family in families:
+            with self.stopwatch(family.stage):
+                chunk.columns.update(clean.budget.retrying(partial(family.measure, chunk)))
+        return chunk.columns
 
 
-def _encoded(
-    dictionary: Dictionary, streams: Tensor, budget: Budget
-) -> tuple[FeatureActivations, Health]:
-    activations, health = budget.retrying(partial(encode_streams, dictionary, streams, budget))
-    check_fit(dictionary, health)
-    return activations, health
-
-
-def _chosen_contexts(unsteered: Unsteered, study: Study, features: Ids) -> Columns:
-    if unsteered.is_fresh:
-        return {"contexts": np.tile(np.arange(len(unsteered.clean.steered)), (len(features), 1))}
+def _plan(clean: CleanPass, study: Study, features: Ids) -> Columns:
+    activations = clean.activations["steered"]
     contexts = np.empty((len(features), 3 * study.group_size), dtype=np.int64)
-    top_activations = np.empty((len(features), TOP_CONTEXTS), dtype=np.float32)
-    for rows in unsteered.clean.budget.slices(len(features), len(unsteered.clean.steered)):
-        values = unsteered.activations.of(features[rows])
+    top = np.empty((len(features), TOP_CONTEXTS), dtype=np.float32)
+    for rows in clean.budget.slices(len(features), len(clean.tokens)):
+        values = activations.of(features[rows])
         contexts[rows] = selection.choose_contexts(values, features[rows], study)
-        top_activations[rows] = np.take_along_axis(values, contexts[rows, :TOP_CONTEXTS], axis=1)
-    return {"contexts": contexts, "top_activations": top_activations}
+        top[rows] = np.take_along_axis(values, contexts[rows, :TOP_CONTEXTS], axis=1)
+    alphas = selection.choose_alphas(activations, features, study)
+    return {"feature": features, "contexts": contexts, "top_activations": top, "alpha": alphas}
+
+
+def _kept_chunk(path: Path) -> Columns | None:
+    # A zip file carries checksums, so a damaged chunk fails to load and is measured again.
+    with suppress(OSError, ValueError, EOFError, BadZipFile), path.open("rb") as file:
+        return dict(np.load(file))
+    return None

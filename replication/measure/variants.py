@@ -1,60 +1,58 @@
-"""Measure the variants of a finished run, and all of its eligible features."""
+"""The variants of `replication probe`: further runs of a study's features, each with one change."""
+
+from contextlib import ExitStack
 
 import pandas as pd
 
 from replication import bundled
-from replication.columns.chunk import Columns
 from replication.documents import read_yaml
 from replication.load.contexts import take_contexts
-from replication.measure.run import Run, shared_alpha
+from replication.measure.runner import Runner
 from replication.run_folder import store
-from replication.run_folder.manifest import MeasuredVariant
-from replication.run_folder.table import table_of
+from replication.run_folder.manifest import Manifest, MeasuredVariant
+from replication.run_folder.store import RunFolder, table_of
 from replication.steer import selection
+from replication.study.resolve import ResolvedStudy
 
 VARIANTS_FILE = bundled.FIXTURES / "probes.yaml"
 
 
-def measure_variants(run: Run, command: str) -> None:
-    """`command` repeats the run with its variants."""
-    if run.manifest.probes:
+def add_variants(
+    runner: Runner, resolved: ResolvedStudy, folder: RunFolder, manifest: Manifest, command: str
+) -> None:
+    """Measure each variant, and every eligible feature, into a finished run's folder."""
+    changes, inputs = read_yaml(VARIANTS_FILE), runner.inputs
+    if manifest.probes.keys() == changes.keys():
         return
-    inputs, variants = run.inputs, read_yaml(VARIANTS_FILE)
-    base = run.resolved.varied(measure=[], doses=[])
-    studies = {name: base.varied(**change).study for name, change in variants.items()}
+    base = resolved.varied(measure=[], doses=[])
+    own, studies = base.study, {name: base.varied(**one).study for name, one in changes.items()}
     # Cut first, so that a corpus too short for one of the cuts is refused before any work.
     other_cuts = {
-        study.cut: take_contexts(
-            study.corpus,
-            inputs.tokenizer,
-            study.cut,
-            study.context_tokens,
-            inputs.bos,
-            study.contexts,
+        cut: take_contexts(
+            own.corpus, inputs.tokenizer, cut, own.context_tokens, inputs.bos, own.contexts
         )
-        for study in studies.values()
-        if study.cut != base.study.cut
+        for cut in dict.fromkeys(study.cut for study in studies.values())
+        if cut != own.cut
     }
-    frequency = run.unsteered.activations.frequency
-    features = selection.choose_features(frequency, base.study)
-    measured: dict[str, Columns] = {}
-    tables = [pd.DataFrame({"feature": features})]
-    probes = {}
+    frequency = runner.clean.activations["steered"].frequency
+    features = selection.choose_features(frequency, own)
+    tables, variants = [pd.DataFrame({"feature": features})], {}
     for name, study in studies.items():
-        key = study.model_dump_json()
-        if key not in measured and study.cut in other_cuts:
-            with run.pipeline.read(other_cuts[study.cut], study) as unsteered:
-                measured[key] = run.measure(unsteered, study, features, name)
-        elif key not in measured:
-            measured[key] = run.measure(run.unsteered, study, features, name)
-        tables.append(table_of(measured[key]).drop(columns="feature").add_suffix(f"_{name}"))
-        probes[name] = MeasuredVariant(change=variants[name], alpha=shared_alpha(measured[key]))
+        with ExitStack() as stack:
+            clean = runner.clean
+            if study.cut in other_cuts:
+                clean = stack.enter_context(runner.clean_pass(other_cuts[study.cut], study.panel))
+            columns = runner.measure_study(name, clean, study, features)
+        tables.append(table_of(columns).drop(columns="feature").add_suffix(f"_{name}"))
+        alpha = selection.shared_alpha(columns["alpha"])
+        variants[name] = MeasuredVariant(change=changes[name], alpha=alpha)
+    eligible = selection.eligible_features(frequency, own)
+    population = table_of(runner.measure_study("population", runner.clean, own, eligible))
 
-    eligible = selection.eligible_features(frequency, base.study)
-    population = measured.get(base.study.model_dump_json())
-    if population is None or population["feature"].tolist() != eligible.tolist():
-        population = run.measure(run.unsteered, base.study, eligible, "population")
-    run.manifest.probes, run.manifest.command = probes, command
-    run.add_tables(
-        {store.PROBES: pd.concat(tables, axis=1), store.POPULATION: table_of(population)}
-    )
+    # The folder stays whole if this stops between replacing an earlier probe's tables.
+    files = {store.PROBES: pd.concat(tables, axis=1), store.POPULATION: population}
+    manifest.files = {name: hash_ for name, hash_ in manifest.files.items() if name not in files}
+    manifest.probes = {}
+    folder.save(manifest, {})
+    manifest.probes, manifest.command = variants, command
+    folder.save(manifest, files)

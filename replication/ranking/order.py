@@ -16,9 +16,8 @@ from replication.errors import ReplicationError, suggestion
 from replication.judge.claims import column_name
 from replication.run_folder import store
 from replication.run_folder.manifest import Manifest
-from replication.run_folder.table import table_of
+from replication.run_folder.store import table_of
 from replication.statistics.estimate import Z_95
-from replication.study.families import FAMILIES
 from replication.study.schema import NOTHING_VISIBLE
 
 PREDICTED = "damage_predicted"
@@ -77,7 +76,7 @@ def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Rank
     shown = ["feature", by, *DAMAGE_COLUMNS, count, "low", "high", "collateral", *OTHER_COLUMNS]
     table = measured.filter(list(dict.fromkeys(shown))).assign(**_descriptions(path))
     if by == PREDICTED:
-        whole = pd.read_csv(path / str(FAMILIES[PREDICTED].file)).set_index("feature")
+        whole = pd.read_csv(path / store.PREDICTED).set_index("feature")
         table = table.set_index("feature").reindex(whole.index).assign(**whole).reset_index()
     if features is not None:
         check_steered(path, features, table["feature"])
@@ -86,7 +85,7 @@ def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Rank
         table = table.assign(placebo=manifest.study["directions"])
     elif manifest.findings:
         table = with_links(table, manifest.findings.neuronpedia_id)
-    random = pd.read_csv(path / str(FAMILIES["damage"].file)) if "damage" in measured else None
+    random = pd.read_csv(path / store.RANDOM) if "damage" in measured else None
     return _ordered(table, by, None if random is None else _at_dose_of(by, random), manifest)
 
 
@@ -124,9 +123,9 @@ def rank_dictionary(
     if by and column_name(by) != "crowding":
         raise ReplicationError(f"--by: an SAE alone has only crowding; rank a run to use '{by}'")
 
-    from replication.device.settings import own_state  # It imports torch.
+    from replication.device.settings import float32_on  # It imports torch.
 
-    with own_state(device) as chosen:
+    with float32_on(device) as chosen:
         from replication.measure.dictionary import dictionary_crowding
 
         table, neuronpedia_id = dictionary_crowding(source, given, features, chosen)

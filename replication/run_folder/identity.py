@@ -12,7 +12,8 @@ import xxhash
 from replication import __version__, bundled
 from replication.run_folder.manifest import MEASUREMENT
 from replication.study.options import flag, to_command_line
-from replication.study.resolve import WEIGHT_KEYS, ResolvedStudy
+from replication.study.resolve import ResolvedStudy
+from replication.study.schema import WEIGHT_KEYS
 
 LIBRARIES = ("torch", "sae_lens", "transformers", "numpy")
 # Weights and text identify a run by their content, and the rest of these change no number.

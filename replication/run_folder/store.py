@@ -8,11 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
 from replication.documents import validate
 from replication.errors import ReplicationError, cause
-from replication.files import UNFINISHED_SUFFIX, write_text
+from replication.files import UNFINISHED_SUFFIX, replacing, write_text
 from replication.progress import say
 from replication.run_folder.manifest import FORMAT_VERSION, MEASUREMENT, Manifest
 from replication.run_folder.migrations import migrated
@@ -22,12 +25,18 @@ FEATURES = "features.csv"
 SELECTION = "selection.npz"
 DETAILS = "details.npz"
 TEXTS = "contexts.json"
+RANDOM = "random.csv"
+PREDICTED = "predicted.csv"
 PROBES = "probes.csv"
 POPULATION = "population.csv"
 LOCK = ".lock"
 WORK = ".work"
 # What a file browser leaves in a folder that is otherwise empty.
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+LEADING_COLUMNS = [
+    *("feature", "crowding", "frequency", "act_mag"),
+    *("collateral", "collateral_visible", "null_share"),
+]
 
 
 def sha256(path: Path) -> str:
@@ -136,7 +145,7 @@ class RunFolder:
         """The manifest to go on from: the folder's own if it is of the same run. Hold the lock."""
         held = self.manifest()
         if held is None:
-            self.save(wanted)
+            self.save(wanted, {})
             return wanted
         if held.identity != wanted.identity:
             differing = [
@@ -147,9 +156,17 @@ class RunFolder:
             raise self._other_run(f"not the same {', '.join(differing) or 'study'}")
         return held if held.findings is None else self.finished()
 
-    def save(self, manifest: Manifest, *written: str) -> None:
-        """Write the manifest, which from now on vouches for the files just written."""
-        manifest.files |= {name: sha256(self.path / name) for name in written}
+    def save(self, manifest: Manifest, files: Mapping[str, Any]) -> None:
+        """Write texts, tables and dicts of arrays, and then the manifest that vouches for them."""
+        for name, content in files.items():
+            if isinstance(content, dict):
+                with replacing(self.path / name) as file:
+                    np.savez_compressed(file, **content)
+            elif isinstance(content, str):
+                write_text(self.path / name, content)
+            else:
+                write_text(self.path / name, content.to_csv(index=False, lineterminator="\n"))
+        manifest.files |= {name: sha256(self.path / name) for name in files}
         write_text(self.path / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
 
     def tidy(self) -> None:
@@ -166,3 +183,9 @@ class RunFolder:
         return ReplicationError(
             f"{self.path} holds a run with other settings ({difference}); choose another --out"
         )
+
+
+def table_of(columns: Mapping[str, NDArray[Any]]) -> pd.DataFrame:
+    """The columns of one dimension, with the headline ones first."""
+    table = pd.DataFrame({name: values for name, values in columns.items() if values.ndim == 1})
+    return table.filter(list(dict.fromkeys([*LEADING_COLUMNS, *table])))

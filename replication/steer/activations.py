@@ -46,12 +46,10 @@ def encode_streams(
     for rows in budget.slices(len(streams), dictionary.d_sae):
         part = streams[rows].to(dictionary.W_dec.device)
         found = dictionary.encode(part)
-        contexts, features = found.nonzero().T.contiguous()
-        rebuilt = dictionary.decode(found, contexts, features)
+        firings, *places = as_sparse(found)
+        rebuilt = dictionary.decode(found, *places)
         squared_error += (rebuilt - part).double().square().sum().item()
-        values: NDArray[np.float32] = found[contexts, features].cpu().numpy()
-        places = contexts.cpu().numpy(), features.cpu().numpy()
-        parts.append(sparse.csr_array((values, places), (len(part), dictionary.d_sae)))
+        parts.append(firings)
     stacked: Any = sparse.vstack(parts)
     activations = FeatureActivations(stacked.tocsc())
     variance = streams.var(0, correction=0).double().sum().item() * len(streams)
@@ -63,3 +61,15 @@ def encode_streams(
         variance_explained=1 - squared_error / variance if variance else 0.0,
     )
     return activations, health
+
+
+def as_sparse(activations: Tensor) -> tuple[Any, Tensor, Tensor]:
+    """A sparse copy on the host; and the rows and features at which they are not 0."""
+    rows, features = activations.nonzero().T.contiguous()
+    values = activations[rows, features].cpu().numpy()
+    places = rows.cpu().numpy(), features.cpu().numpy()
+    return (
+        sparse.csr_array((values, places), (len(activations), activations.shape[1])),
+        rows,
+        features,
+    )

@@ -1,4 +1,4 @@
-"""What a backend does."""
+"""What a backend does: steering at the final token."""
 
 from abc import ABC, abstractmethod
 

@@ -1,7 +1,7 @@
-"""Every steering vector on each of its contexts, packed into full batches for a backend.
+"""Every feature on each of its contexts, packed into full batches for a backend.
 
-A *pair* is one vector on one context. Pairs are numbered by their place in an array of contexts
-that has a row for each vector.
+A *pair* is one feature on one context. Pairs are numbered by their place in an array of contexts
+that has a row for each feature.
 """
 
 from collections.abc import Iterator
@@ -9,16 +9,28 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from replication.device.budget import Budget
 from replication.steer.backend import Backend
-
-Ids = NDArray[np.int64]
+from replication.steer.selection import Ids
 
 # Attention among the vectors of a row is masked out, but it is still paid for.
 MOST_VECTORS_IN_A_ROW = 48
+
+
+@dataclass(frozen=True)
+class Interventions:
+    """What is added where: a direction for each feature, times a coefficient in each context."""
+
+    directions: Tensor
+    contexts: Ids
+    """Features by their contexts."""
+    coefficients: Tensor
+    """In the shape of `contexts`."""
+
+    def of(self, features: slice) -> "Interventions":
+        return Interventions(*(part[features] for part in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -26,41 +38,53 @@ class SteeredPairs:
     """One batch, with a row for each pair. Pairs of one context stand together."""
 
     pairs: Tensor
-    vectors: Tensor
-    """The number of each pair's vector."""
+    features: Tensor
+    """The row of each pair's feature, among the interventions."""
     contexts: Tensor
-    """The number of each pair's context, among the records."""
+    """The row of each pair's context, among the records."""
+    coefficients: Tensor
+    vectors: Tensor
     values: Tensor
     """The downstream stream, or the end state."""
 
+    @property
+    def means(self) -> Tensor:
+        """Of each pair's vector, as a column."""
+        return self.vectors.mean(1, keepdim=True)
+
+    def of(self, rows: slice | list[int]) -> "SteeredPairs":
+        return SteeredPairs(*(part[rows] for part in vars(self).values()))
+
 
 def steer_pairs(
-    backend: Backend, budget: Budget, records: Tensor, vectors: Tensor, contexts: Ids, to_end: bool
+    backend: Backend, budget: Budget, records: Tensor, added: Interventions, to_end: bool
 ) -> Iterator[SteeredPairs]:
     """Steer the pairs whose contexts are among the records. Nothing is copied to the host."""
-    context_of_pair = contexts.ravel()
+    context_of_pair = added.contexts.ravel()
     pairs = np.flatnonzero((context_of_pair >= 0) & (context_of_pair < len(records)))
     if not len(pairs):
         return
     grids = list(pack(pairs, context_of_pair, backend, budget))
     parts = []
     for grid in grids:
-        places = np.flatnonzero(grid >= 0)
-        parts += [context_of_pair[grid[:, 0]], grid.clip(0).ravel(), places]
+        parts += [context_of_pair[grid[:, 0]], grid.clip(0).ravel(), np.flatnonzero(grid >= 0)]
     # One upload for all batches, since each upload waits for the device.
-    uploaded = torch.from_numpy(np.concatenate(parts)).to(vectors.device)
+    uploaded = torch.from_numpy(np.concatenate(parts)).to(records.device)
     on_device = uploaded.split([len(part) for part in parts])
 
     for number, grid in enumerate(grids):
         row_contexts, grid_pairs, places = on_device[3 * number : 3 * number + 3]
-        grid_vectors = grid_pairs // contexts.shape[1]
-        batch = vectors.index_select(0, grid_vectors).unflatten(0, grid.shape)
-        values = backend.steer(records, row_contexts, batch, to_end).flatten(0, 1)
+        features = grid_pairs // added.contexts.shape[1]
+        coefficients = added.coefficients.take(grid_pairs)[:, None]
+        vectors = added.directions.index_select(0, features).mul_(coefficients)
+        values = backend.steer(records, row_contexts, vectors.unflatten(0, grid.shape), to_end)
         yield SteeredPairs(
             pairs=grid_pairs[places],
-            vectors=grid_vectors[places],
+            features=features[places],
             contexts=row_contexts[places // grid.shape[1]],
-            values=values.index_select(0, places),
+            coefficients=coefficients[places],
+            vectors=vectors.index_select(0, places),
+            values=values.flatten(0, 1).index_select(0, places),
         )
 
 

@@ -1,6 +1,8 @@
-"""Replay is used only where it gives the plain backend's numbers, on this model and these sites."""
+"""A fast way to steer is used only where it gives the numbers of plain forward passes."""
 
-import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -13,8 +15,10 @@ from replication.run_folder.manifest import BackendChoice
 from replication.steer.backend import Backend
 from replication.steer.batches import MOST_VECTORS_IN_A_ROW
 from replication.steer.plain import Plain
-from replication.steer.replay import CannotReplayError, Replay
+from replication.steer.replay import Replay
 from replication.study.schema import Study
+
+Way = TypeVar("Way")
 
 # Of the plain result's norm. Rounding alone gives 1e-6 on GPT-2, and up to 1e-4 on Pythia-70M.
 TOLERANCE = 5e-4
@@ -24,40 +28,65 @@ LARGE_VECTOR = 0.5
 COMPARED = [0, MOST_VECTORS_IN_A_ROW // 2 + 1, MOST_VECTORS_IN_A_ROW - 1]
 
 
+def first_that_agrees(
+    fast_ways: Mapping[str, Callable[[], Way]], plain: Way, results: Callable[[Way], list[Tensor]]
+) -> tuple[Way, float | None, str | None]:
+    """The first fast way whose results are the plain way's, or else the plain way.
+
+    With it come its distance from the plain results, and why the ways before it do not work.
+    """
+    expected = results(plain)
+    reasons: list[str] = []
+    if not all(result.isfinite().all() for result in expected):
+        raise ReplicationError("the model gives NaN or infinite values in float32")
+    for name, build in fast_ways.items():
+        try:
+            way = build()
+            if (error := _largest_error(results(way), expected)) <= TOLERANCE:
+                return way, error, "; ".join(reasons) or None
+            reason = f"it misses a plain forward pass by {error:.2g} of its norm"
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as problem:  # An architecture's own code may raise anything.
+            reason = cause(problem)
+        reasons.append(f"{name} does not work on this model: {reason}")
+    return plain, None, "; ".join(reasons)
+
+
 def choose_backend(inputs: Inputs, study: Study) -> tuple[Backend, BackendChoice]:
+    """Replay if it works, and otherwise plain passes, from the steered site on if they can be."""
     model = inputs.model
     # Padding, if there is any, is where a model may treat one context unlike another.
     most_padded = int((inputs.tokens == inputs.end_of_text).sum(1).argmax())
     tokens = inputs.tokens[[most_padded - 1, most_padded]].to(model.device)
     arguments = (model, inputs.steered.site, inputs.downstream_site, tokens[0], study.reads_logits)
+    fast_ways: dict[str, Callable[[], Backend]] = {
+        "replay": partial(Replay, *arguments),
+        "skipping the lower blocks": partial(Plain, *arguments, skips=True),
+    }
+    results = partial(_trial_results, inputs, study, tokens)
+    plain: Backend = Plain(*arguments)
+    backend, error, reason = first_that_agrees(fast_ways, plain, results)
+    if reason:
+        say(f"Going on with plain forward passes, which are slower, since {reason}.")
+    return backend, BackendChoice(name=backend.name, error=error, reason=reason)
 
-    plain = Plain(*arguments)
-    start = time.perf_counter()
-    records = plain.record(tokens)
-    vectors = _trial_vectors(inputs, study, plain.clean_streams(records)[0])
-    clean, steered = _results(plain, records, vectors[:, COMPARED], slice(None))
-    if not all(result.isfinite().all() for result in clean + steered):
-        raise ReplicationError(f"{model.label} gives NaN or infinite values in float32")
-    passes = len(tokens) * (1 + len(steered) * len(COMPARED))
-    seconds_per_pass = (time.perf_counter() - start) / passes
 
-    try:
-        replay = Replay(*arguments)
-        our_clean, our_steered = _results(replay, replay.record(tokens), vectors, COMPARED)
-        clean_error, error = largest_error(our_clean, clean), largest_error(our_steered, steered)
-        if clean_error <= TOLERANCE and error <= TOLERANCE:
-            return replay, BackendChoice(name=replay.name, error=max(clean_error, error))
-        reason = f"it misses a plain forward pass by {max(clean_error, error):.2g} of its norm"
-    except CannotReplayError as problem:
-        reason = str(problem)
-    except torch.OutOfMemoryError:
-        raise
-    except Exception as problem:  # An architecture's own code may raise anything.
-        reason = f"its blocks raise {type(problem).__name__}: {cause(problem)}"
-    reason = f"replay does not work on this model: {reason}"
-    say(f"Going on with plain forward passes, since {reason}.")
-    say(_expected_time(study, len(steered), seconds_per_pass))
-    return plain, BackendChoice(name=plain.name, reason=reason)
+def _trial_results(inputs: Inputs, study: Study, tokens: Tensor, backend: Backend) -> list[Tensor]:
+    """All that a run would read of a backend, on these contexts: clean and steered."""
+    records, contexts = backend.record(tokens), torch.arange(len(tokens), device=tokens.device)
+    results = list(backend.clean_streams(records))
+    vectors = _trial_vectors(inputs, study, results[0])
+
+    def steered(to_end: bool) -> Tensor:
+        if isinstance(backend, Replay):
+            return backend.steer(records, contexts, vectors, to_end)[:, COMPARED].flatten(0, 1)
+        return backend.steer(records, contexts, vectors[:, COMPARED], to_end).flatten(0, 1)
+
+    results.append(steered(to_end=False))
+    if backend.end_width:
+        results += map(backend.logits, (backend.clean_end_states(records), steered(to_end=True)))
+    return results
 
 
 def _trial_vectors(inputs: Inputs, study: Study, streams: Tensor) -> Tensor:
@@ -71,40 +100,10 @@ def _trial_vectors(inputs: Inputs, study: Study, streams: Tensor) -> Tensor:
     return vectors
 
 
-def _results(
-    backend: Backend, records: Tensor, vectors: Tensor, places: list[int] | slice
-) -> tuple[list[Tensor], list[Tensor]]:
-    """All that a run would read of a backend: clean, and steered by the vectors at `places`."""
-    contexts = torch.arange(len(records), device=records.device)
-    clean = list(backend.clean_streams(records))
-    steered = [backend.steer(records, contexts, vectors, to_end=False)[:, places]]
-    if backend.end_width:
-        end_states = backend.steer(records, contexts, vectors, to_end=True)[:, places]
-        clean.append(backend.logits(backend.clean_end_states(records)))
-        steered.append(backend.logits(end_states.flatten(0, 1)))
-    return clean, steered
-
-
-def largest_error(found: list[Tensor], expected: list[Tensor]) -> float:
+def _largest_error(found: list[Tensor], expected: list[Tensor]) -> float:
     """The largest distance between two results, as a share of the expected one's norm."""
     shares = [
         ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1).clamp(min=1e-30)).max()
         for ours, theirs in zip(found, expected, strict=True)
     ]
     return torch.stack(shares).max().item()
-
-
-def _expected_time(study: Study, sweeps: int, seconds_per_pass: float) -> str:
-    clean_pass = study.contexts * seconds_per_pass
-    per_feature = sweeps * 3 * study.group_size * seconds_per_pass
-    if study.features == "all":
-        hundred = _spoken(100 * per_feature)
-        return f"Expect about {_spoken(clean_pass)}, and {hundred} for each 100 features."
-    count = study.features if isinstance(study.features, int) else len(study.features)
-    return f"Expect about {_spoken(clean_pass + count * per_feature)}."
-
-
-def _spoken(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(1, seconds):.0f} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"

@@ -18,8 +18,8 @@ from replication.load.null_direction import visible_units
 from replication.load.sites import Site
 from replication.load.unembedding import Unembedding
 from replication.progress import track
-from replication.run_folder.table import table_of
-from replication.steer.all_positions import PlainEverywhere, choose_everywhere
+from replication.run_folder.store import table_of
+from replication.steer.all_positions import PlainPasses, choose_passes
 from replication.steer.selection import BASELINE_DRAWS, DAMAGE_DRAWS, random_directions
 from replication.study.schema import Study
 
@@ -36,7 +36,7 @@ HELD_BATCHES = 16
 
 
 @dataclass(frozen=True)
-class Steerable:
+class DamageEvaluator:
     """A model, the site at which it is steered, and the text that it may read."""
 
     model: Model
@@ -90,8 +90,8 @@ class Steerable:
         return torch.cat(norms).mean().item()
 
     @cached_property
-    def backend(self) -> type[PlainEverywhere]:
-        return choose_everywhere(self.model, self.site, self.contexts[:2, :COMPARED_TOKENS])
+    def backend(self) -> type[PlainPasses]:
+        return choose_passes(self.model, self.site, self.contexts[:2, :COMPARED_TOKENS])
 
     @cached_property
     def unembed(self) -> Unembedding:
@@ -112,7 +112,9 @@ class Steerable:
         return np.array(texts).reshape(tokens.shape)
 
 
-def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[str, NDArray[Any]]:
+def measure_damage(
+    evaluator: DamageEvaluator, directions: Tensor, stage: str
+) -> dict[str, NDArray[Any]]:
     """Each direction's columns at the study's dose and, if it has several, at each of them.
 
     `damage` is KL(clean, steered), `loss_rise` the rise in the loss on the text's next token, and
@@ -120,12 +122,12 @@ def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[s
     steered positions. The standard error is over contexts. `broad_per_damage` leaves the token that
     gains most out of `on_target`, since a feature that pushes a single token repeats it.
     """
-    study, promoted = subject.study, subject.promoted(directions)
-    vectors = torch.cat([subject.vectors(directions, dose) for dose in study.all_doses])
-    work = partial(_by_context, subject, vectors, promoted.repeat(len(study.all_doses), 1), stage)
-    found = subject.budget.retrying(work).cpu()
+    study, promoted = evaluator.study, evaluator.promoted(directions)
+    vectors = torch.cat([evaluator.vectors(directions, dose) for dose in study.all_doses])
+    work = partial(_by_context, evaluator, vectors, promoted.repeat(len(study.all_doses), 1), stage)
+    found = evaluator.budget.retrying(work).cpu()
     if not found.isfinite().all():
-        raise ReplicationError(f"{subject.model.label} gives NaN or infinite logits when steered")
+        raise ReplicationError(f"{evaluator.model.label} gives NaN or infinite logits when steered")
 
     columns: dict[str, NDArray[Any]] = {"dose": np.full(len(directions), study.dose)}
     for dose, at_dose in zip(study.all_doses, found.split(len(promoted), 1), strict=True):
@@ -144,27 +146,32 @@ def measure_damage(subject: Steerable, directions: Tensor, stage: str) -> dict[s
                 columns[name] = values.numpy()
             if len(study.all_doses) > 1:
                 columns[f"{name}_at_{dose:g}"] = values.numpy()
-    return columns | {"promoted": promoted.cpu().numpy(), "promoted_texts": subject.texts(promoted)}
+    return columns | {
+        "promoted": promoted.cpu().numpy(),
+        "promoted_texts": evaluator.texts(promoted),
+    }
 
 
-def measure_baseline(subject: Steerable) -> pd.DataFrame:
+def measure_baseline(evaluator: DamageEvaluator) -> pd.DataFrame:
     """The same columns for seeded random directions."""
-    like = torch.empty(0, subject.model.d_model, device=subject.model.device)
+    like = torch.empty(0, evaluator.model.d_model, device=evaluator.model.device)
     numbers = np.arange(RANDOM_DIRECTIONS)
-    directions = random_directions(numbers, subject.study.seed, BASELINE_DRAWS, like)
-    return table_of(measure_damage(subject, directions, "Steering random directions"))
+    directions = random_directions(numbers, evaluator.study.seed, BASELINE_DRAWS, like)
+    return table_of(measure_damage(evaluator, directions, "Steering random directions"))
 
 
-def _by_context(subject: Steerable, vectors: Tensor, promoted: Tensor, stage: str) -> Tensor:
+def _by_context(
+    evaluator: DamageEvaluator, vectors: Tensor, promoted: Tensor, stage: str
+) -> Tensor:
     """KL, the rise in loss and each promoted token's gain: each by vectors, by contexts."""
-    budget, (count, length) = subject.budget, subject.contexts.shape
+    budget, (count, length) = evaluator.budget, evaluator.contexts.shape
     found = vectors.new_empty(2 + promoted.shape[1], len(vectors), count, dtype=torch.float64)
     held = HELD_BATCHES * budget.rows(1)
-    for part in slices(count, min(held // subject.model.d_vocab, budget.tokens) // length):
-        backend = subject.backend(subject.model, subject.site, subject.contexts[part])
+    for part in slices(count, min(held // evaluator.model.d_vocab, budget.tokens) // length):
+        backend = evaluator.backend(evaluator.model, evaluator.site, evaluator.contexts[part])
         comparison, tokens = _Comparison(backend), backend.contexts.numel()
         at_a_time = min(budget.tokens, held // backend.state_width) // tokens
-        for rows in track(list(slices(len(vectors), at_a_time)), stage):
+        for rows in track(slices(len(vectors), at_a_time), stage):
             found[:, rows, part] = comparison.changes(vectors[rows], promoted[rows])
         del comparison  # Before the next part's distributions are made.
     return found
@@ -173,7 +180,7 @@ def _by_context(subject: Steerable, vectors: Tensor, promoted: Tensor, stage: st
 class _Comparison:
     """The clean predictions on some contexts, with which steered ones are compared."""
 
-    def __init__(self, backend: PlainEverywhere) -> None:
+    def __init__(self, backend: PlainPasses) -> None:
         self._backend, model = backend, backend.model
         self._clean = backend.states(torch.zeros(1, model.d_model, device=model.device))
         tiles = list(self._tiles(self._clean))

@@ -12,12 +12,11 @@ from transformers import GenerationConfig
 from replication import bundled
 from replication.device.settings import seed_torch
 from replication.errors import ReplicationError, cause
-from replication.load.model import Model
+from replication.load.model import AFTER_FIRST_TOKEN, Model
 from replication.load.sites import Site
 from replication.load.user_model import open_model
 from replication.run_folder import store
 from replication.run_folder.manifest import Manifest
-from replication.steer.all_positions import adding
 
 PROMPTS, PROMPT_TOKENS, NEW_TOKENS, TOP_K = 3, 6, 24, 50
 
@@ -29,7 +28,7 @@ def generate(model: Model, site: Site, prompts: Tensor, vector: Tensor, seed: in
     model.module.generation_config = GenerationConfig(
         do_sample=True, top_k=TOP_K, max_new_tokens=NEW_TOKENS
     )
-    with model.hooked([(site, adding(vector.expand(len(prompts), -1)))]):
+    with model.steering(site, vector.expand(len(prompts), -1), AFTER_FIRST_TOKEN):
         try:
             tokens: Tensor = model.module.generate(prompts, attention_mask=torch.ones_like(prompts))
         except Exception as error:  # An architecture's own code may raise anything.

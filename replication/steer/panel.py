@@ -9,9 +9,10 @@ from torch import Tensor
 from replication.device.budget import Budget
 from replication.device.largest import largest
 from replication.load.sae import Dictionary, Encoder
+from replication.steer.batches import SteeredPairs
 
-# Past this many floats, the vectors' pre-activations are not kept.
-MOST_VECTOR_READS = 1 << 27
+# Past this many floats, the directions' pre-activations are not kept.
+MOST_DIRECTION_READS = 1 << 27
 # Room for rounding in the bound on which features can enter the top k.
 BOUND_MARGIN = 1.01
 # Past this share of the dictionary, picking out the contenders costs more than encoding it all.
@@ -31,53 +32,48 @@ class Changes(NamedTuple):
 class Panel:
     """The panel's activations, from the whole dictionary's. Subclasses are faster, and as exact.
 
-    `watch` names some contexts and steering vectors, which `changes` then takes by number.
+    `watch` names the contexts and the directions that the next batches refer to by number.
     """
 
     def __init__(self, dictionary: Dictionary, ids: Tensor, budget: Budget) -> None:
         self.dictionary, self.ids, self.budget = dictionary, ids, budget
         self._width = dictionary.d_sae
 
-    def watch(self, clean_streams: Tensor, vectors: Tensor) -> None:
-        self._streams, self._vectors = clean_streams, vectors
+    def watch(self, clean_streams: Tensor, directions: Tensor) -> None:
+        self._streams = clean_streams
         parts = self.budget.slices(len(clean_streams), self._width)
         self._clean = torch.cat([self._encode(clean_streams[rows]) for rows in parts])
 
-    def changes(
-        self, contexts: Tensor, vectors: Tensor, streams: Tensor, means: Tensor | None = None
-    ) -> Changes:
-        """`streams` are the steered ones, and `means` the mean of each pair's vector, as a column.
+    def changes(self, batch: SteeredPairs, with_visible: bool) -> Changes:
+        """The batch's values are the steered streams, as the SAE reads them."""
+        activations = self._activations(batch, with_visible)
+        return Changes(*activations.sub_(self._clean.index_select(0, batch.contexts)))
 
-        The blocks ignore that mean and the skip connection carries it, so the stream less the mean
-        is exactly the stream that a vector with no mean would give.
-        """
-        found = self._activations(contexts, vectors, streams, means)
-        return Changes(*found.sub_(self._clean.index_select(0, contexts)))
-
-    def _activations(
-        self, contexts: Tensor, vectors: Tensor, streams: Tensor, means: Tensor | None
-    ) -> Tensor:
-        found = streams.new_empty(2 if means is None else 3, len(streams), len(self.ids))
-        for rows in self.budget.slices(len(streams), self._width):
-            if means is None:
-                found[0, rows] = self._encode(streams[rows])
-            else:
-                found[0, rows], found[2, rows] = self._encode_both(streams[rows], means[rows])
-            found[1, rows] = self._encode_direct(contexts[rows], vectors[rows])
+    def _activations(self, batch: SteeredPairs, with_visible: bool) -> Tensor:
+        found = batch.values.new_empty(2 + with_visible, len(batch.values), len(self.ids))
+        for rows in self.budget.slices(len(batch.values), self._width):
+            for kind, activations in enumerate(self._encode_kinds(batch.of(rows), with_visible)):
+                found[kind, rows] = activations
         return found
+
+    def _kinds_of_stream(self, batch: SteeredPairs, with_visible: bool) -> list[Tensor]:
+        """Those of `Changes`.
+
+        The blocks ignore a vector's mean and the skip connection carries it, so the stream less
+        that mean is exactly the stream that a vector with no mean would give.
+        """
+        streams = [batch.values, self._streams[batch.contexts] + batch.vectors]
+        return [*streams, batch.values - batch.means] if with_visible else streams
+
+    def _encode_kinds(self, batch: SteeredPairs, with_visible: bool) -> list[Tensor]:
+        return list(map(self._encode, self._kinds_of_stream(batch, with_visible)))
 
     def _encode(self, streams: Tensor) -> Tensor:
         return self.dictionary.encode(streams).index_select(1, self.ids)
 
-    def _encode_both(self, streams: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
-        return self._encode(streams), self._encode(streams - means)
-
-    def _encode_direct(self, contexts: Tensor, vectors: Tensor) -> Tensor:
-        return self._encode(self._streams[contexts] + self._vectors[vectors])
-
 
 class LinearPanel(Panel):
-    """Pre-activations are linear, so the direct path is a context's plus a vector's.
+    """Pre-activations are linear, so one matrix product serves all three kinds of stream.
 
     Unless features compete, as under TopK, only the panel's columns are encoded.
     """
@@ -89,40 +85,44 @@ class LinearPanel(Panel):
         self._encoder = encoder.narrowed(ids) if encoder.k is None else encoder
         self._width = len(self._encoder.bias)
         self._reads_of_ones = self._encoder.weight.sum(0)
-        self._vectors = torch.empty(0)
-        self._vector_reads: Tensor | None = None
+        self._directions = torch.empty(0)
+        self._direction_reads: Tensor | None = None
         # Under TopK, the features outside the panel all go to one spare column.
         self._columns = ids.new_full((dictionary.d_sae,), len(ids))
         self._columns[ids] = torch.arange(len(ids), device=ids.device)
 
-    def watch(self, clean_streams: Tensor, vectors: Tensor) -> None:
-        if vectors is not self._vectors:
-            self._vector_reads = None
-        self._streams, self._vectors = clean_streams, vectors
-        self._inputs = self.dictionary.inputs(clean_streams)
-        self._clean_reads = self._encoder.preactivations(self._inputs)
+    def watch(self, clean_streams: Tensor, directions: Tensor) -> None:
+        if directions is not self._directions:
+            self._direction_reads = None
+        self._streams, self._directions = clean_streams, directions
+        self._clean_reads = self._reads(clean_streams)
         self._clean = self._activate_clean()
 
     def _activate_clean(self) -> Tensor:
         return self._activate_(self._clean_reads.clone())
 
-    def _encode(self, streams: Tensor) -> Tensor:
-        return self._activate_(self._encoder.preactivations(self.dictionary.inputs(streams)))
-
-    def _encode_both(self, streams: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
+    def _encode_kinds(self, batch: SteeredPairs, with_visible: bool) -> list[Tensor]:
         if self.dictionary.normalizes:
-            return super()._encode_both(streams, means)
-        reads = self._encoder.preactivations(self.dictionary.inputs(streams))
-        visible_reads = torch.addcmul(reads, means, self._reads_of_ones, value=-1)
-        return self._activate_(reads), self._activate_(visible_reads)
+            return super()._encode_kinds(batch, with_visible)
+        direct = self._clean_reads.index_select(0, batch.contexts)
+        if len(self._directions) * self._width > MOST_DIRECTION_READS:
+            direct += batch.vectors @ self._encoder.weight
+        else:
+            if self._direction_reads is None:
+                self._direction_reads = self._directions @ self._encoder.weight
+            direct.addcmul_(
+                batch.coefficients, self._direction_reads.index_select(0, batch.features)
+            )
+        reads = [self._reads(batch.values), direct]
+        if with_visible:
+            reads.append(torch.addcmul(reads[0], batch.means, self._reads_of_ones, value=-1))
+        return list(map(self._activate_, reads))
 
-    def _encode_direct(self, contexts: Tensor, vectors: Tensor) -> Tensor:
-        if self.dictionary.normalizes or len(self._vectors) * self._width > MOST_VECTOR_READS:
-            return super()._encode_direct(contexts, vectors)
-        if self._vector_reads is None:
-            self._vector_reads = self._vectors @ self._encoder.weight
-        reads = self._clean_reads.index_select(0, contexts)
-        return self._activate_(reads.add_(self._vector_reads.index_select(0, vectors)))
+    def _encode(self, streams: Tensor) -> Tensor:
+        return self._activate_(self._reads(streams))
+
+    def _reads(self, streams: Tensor) -> Tensor:
+        return self._encoder.preactivations(self.dictionary.inputs(streams))
 
     def _activate_(self, reads: Tensor) -> Tensor:
         if self._encoder.k is None:
@@ -157,17 +157,14 @@ class BoundedPanel(LinearPanel):
         self._kth, self._winners_norm = values.amin(1), self._norms[winners].amax(1)
         return self._on_panel(values, winners)
 
-    def _activations(
-        self, contexts: Tensor, vectors: Tensor, streams: Tensor, means: Tensor | None
-    ) -> Tensor:
-        ways = [streams, self._streams[contexts] + self._vectors[vectors]]
-        if means is not None:
-            ways.append(streams - means)
-        inputs = self.dictionary.inputs(torch.stack(ways, dim=1))
-        moves = (inputs - self._inputs[contexts, None]).norm(dim=2).amax(1)
+    def _activations(self, batch: SteeredPairs, with_visible: bool) -> Tensor:
+        contexts, kinds = batch.contexts, self._kinds_of_stream(batch, with_visible)
+        inputs = self.dictionary.inputs(torch.stack(kinds, dim=1))
+        clean_inputs = self.dictionary.inputs(self._streams[contexts])
+        moves = (inputs - clean_inputs[:, None]).norm(dim=2).amax(1)
         sizes = (BOUND_MARGIN * moves + 1e-5).tolist()
-        values = inputs.new_zeros(len(inputs), len(ways), self._k)
-        winners = contexts.new_zeros(len(inputs), len(ways), self._k)
+        values = inputs.new_zeros(len(inputs), len(kinds), self._k)
+        winners = contexts.new_zeros(len(inputs), len(kinds), self._k)
         unbounded: list[int] = []
         distinct, counts = contexts.unique_consecutive(return_counts=True)
         ends = counts.cumsum(0).tolist()
@@ -184,12 +181,7 @@ class BoundedPanel(LinearPanel):
             winners[start:end] = contenders.take(places)
         found = self._on_panel(values.transpose(0, 1), winners.transpose(0, 1))
         if unbounded:
-            found[:, unbounded] = super()._activations(
-                contexts[unbounded],
-                vectors[unbounded],
-                streams[unbounded],
-                None if means is None else means[unbounded],
-            )
+            found[:, unbounded] = super()._activations(batch.of(unbounded), with_visible)
         return found
 
     def _contenders(self, context: int, size: float) -> Tensor:

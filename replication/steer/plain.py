@@ -1,63 +1,65 @@
-"""The plain backend: hooked forward passes of the model as it is. Slow, and right on any model."""
-
-from contextlib import suppress
+"""The plain backend: hooked forward passes over whole contexts, which any model can run."""
 
 import torch
 from torch import Tensor
 
-from replication.load.hooks import Hook, StopForward
-from replication.load.model import Model
+from replication.load.model import FINAL_TOKEN, Model
 from replication.load.sites import Site
 from replication.steer.backend import Backend
 
 
 class Plain(Backend):
-    """Its end state is the logits themselves, and the rest of its record is the tokens."""
+    """Its end state is the logits themselves.
+
+    The rest of its record is the tokens and, with `skips`, every position's stream after the blocks
+    below the steered site. Steering then starts from that stream, and those blocks run only once.
+    """
 
     name = "plain"
     tokens_per_context = 0
 
     def __init__(
-        self, model: Model, steered: Site, downstream: Site, context: Tensor, reads_logits: bool
+        self,
+        model: Model,
+        steered: Site,
+        downstream: Site,
+        context: Tensor,
+        reads_logits: bool,
+        skips: bool = False,
     ) -> None:
         """`context` is any one of the contexts."""
         super().__init__(model, steered, downstream)
         self._length = self.tokens_per_vector = len(context)
+        self._skipped = int(steered.depth) if skips else 0
         self.end_width = model.logits(context[None]).shape[-1] if reads_logits else 0
-        self.record_width = 2 * model.d_model + self.end_width + self._length
+        self._own_width = self._length * (1 + model.d_model if self._skipped else 1)
+        self.record_width = 2 * model.d_model + self.end_width + self._own_width
 
     def record(self, tokens: Tensor) -> Tensor:
-        found = self._forward(tokens, None, to_end=self.end_width > 0)
-        return torch.cat([*found, tokens.float()], dim=1)  # float32 is exact up to 16 million.
+        sites = [self.steered, self.downstream]
+        if self._skipped:
+            sites.append(Site(self._skipped - 1, "post"))
+        logits = []
+        with self.model.reading(sites, stop=not self.end_width) as streams:
+            logits.append(self.model.logits(tokens))
+        steered, downstream, *entry = (streams[site].reshape(len(tokens), -1) for site in sites)
+        final = [stream[:, -self.model.d_model :] for stream in (steered, downstream)]
+        # float32 holds token ids exactly, up to 16 million.
+        return torch.cat([*final, *logits, tokens.float(), *entry], dim=1)
 
     def steer(self, records: Tensor, contexts: Tensor, vectors: Tensor, to_end: bool) -> Tensor:
-        tokens = records[contexts, -self._length :].long()
-        repeated = tokens.repeat_interleave(vectors.shape[1], dim=0)
-        found = self._forward(repeated, vectors.flatten(0, 1), to_end)[-1]
-        return found.reshape(*vectors.shape[:2], -1)
+        own = records[contexts.repeat_interleave(vectors.shape[1]), -self._own_width :]
+        tokens = own[:, : self._length].long()
+        entry = own[:, self._length :].reshape(*tokens.shape, -1).contiguous()
+        with (
+            self.model.skipping(self._skipped, entry),
+            self.model.steering(self.steered, vectors.flatten(0, 1), FINAL_TOKEN),
+        ):
+            if to_end:
+                results = self.model.logits(tokens)
+            else:
+                results = self.model.streams(tokens, [self.downstream])[0][:, -1]
+        return results.reshape(*vectors.shape[:2], -1)
 
     def logits(self, end_states: Tensor) -> Tensor:
         return end_states.clone()
-
-    def _forward(self, tokens: Tensor, vectors: Tensor | None, to_end: bool) -> list[Tensor]:
-        """The final token's stream at both sites and, with `to_end`, its logits."""
-        found: list[Tensor] = []
-        shape = (*tokens.shape, self.model.d_model)
-
-        def read_and_steer(stream: Tensor) -> Tensor | None:
-            found.append(stream.reshape(shape)[:, -1].clone())
-            if vectors is None:
-                return None
-            steered = stream.reshape(shape).clone()
-            steered[:, -1] += vectors
-            return steered.view_as(stream)
-
-        def read(stream: Tensor) -> None:
-            found.append(stream.reshape(shape)[:, -1].clone())
-            if not to_end:
-                raise StopForward
-
-        hooks: list[tuple[Site, Hook]] = [(self.steered, read_and_steer), (self.downstream, read)]
-        with self.model.hooked(hooks), suppress(StopForward):
-            found.append(self.model.logits(tokens))
-        return found

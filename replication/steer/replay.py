@@ -10,23 +10,15 @@ fails here or gives other numbers, and `choice.py` then goes on with the plain b
 
 import inspect
 import math
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from replication.device.kernels import Kernels
-from replication.load.hooks import (
-    BlockCall,
-    StopForward,
-    hook_call,
-    hook_output,
-    stop,
-    stream_of,
-)
-from replication.load.model import Model, Slot
+from replication.load.hooks import BlockCall, StopForward, hook_call, stream_of
+from replication.load.model import FINAL_TOKEN, Model
 from replication.load.sites import Site
 from replication.steer.backend import Backend
 
@@ -35,10 +27,6 @@ CACHE_ARGUMENTS = ("past_key_values", "layer_past", "past_key_value", "cache")
 POSITION_DIMENSIONS = {"position_embeddings": -2, "position_ids": -1, "cache_position": -1}
 # A recorded token takes about an eighth of the memory that a token takes inside a block.
 RECORDED_TOKENS_PER_TOKEN = 8
-
-
-class CannotReplayError(Exception):
-    """The message says what about the model rules replay out."""
 
 
 class Replay(Backend):
@@ -55,16 +43,11 @@ class Replay(Backend):
         self, model: Model, steered: Site, downstream: Site, context: Tensor, reads_logits: bool
     ) -> None:
         """`context` is any one of the contexts: masks and positions are the same for all."""
-        super().__init__(model.twin(), steered, downstream)
-        Kernels.of(model.device).fuse_gelus(self.model.module)
+        super().__init__(model, steered, downstream)
         furthest = model.end if reads_logits else downstream
         self._layers = range(math.floor(steered.depth), math.ceil(furthest.depth))
         self._calls = self.model.block_calls(context[None])
         self._arguments: dict[tuple[int, int], dict[str, Any]] = {}
-        self._end = Slot(torch.empty(0))
-        if reads_logits:
-            self._head = model.skipping(len(model.blocks), self._end)
-
         self._shapes = [part.shape[1:] for part in self._record_prefix(context[None])]
         self._prefix_widths = [shape.numel() for shape in self._shapes]
         self.end_width = model.d_model if reads_logits else 0
@@ -85,8 +68,7 @@ class Replay(Backend):
         return self._replay(records, contexts, vectors, to_end)[-1]
 
     def logits(self, end_states: Tensor) -> Tensor:
-        self._end.stream = end_states[:, None]
-        return self._head.logits(end_states.new_zeros(len(end_states), 1, dtype=torch.long))
+        return self.model.logits_after_blocks(end_states)
 
     def _prefix(self, records: Tensor) -> list[Tensor]:
         """Views of the records' own part: the first block's input, then keys and values in turn."""
@@ -103,40 +85,31 @@ class Replay(Backend):
             recorder = _Recorder(prefix, is_last=layer == self._layers[-1])
             return (call.stream,), call.arguments | {_cache_argument(block): recorder}
 
-        with ExitStack() as hooks, suppress(StopForward):
+        with ExitStack() as hooks, self.model.reading([Site(self._layers[-1], "post")]):
             for layer in self._layers:
-                block, hook = self.model.blocks[layer], partial(enter, layer)
-                hooks.enter_context(hook_call(block, hook))
-            hooks.enter_context(hook_output(block, stop))
+                hooks.enter_context(hook_call(self.model.blocks[layer], partial(enter, layer)))
             self.model.logits(tokens)
         if len(prefix) != 1 + 2 * len(self._layers):
-            raise CannotReplayError("its blocks do not each keep one set of keys and values")
+            raise NotImplementedError("its blocks do not each keep one set of keys and values")
         return prefix
 
     def _replay(
         self, records: Tensor, contexts: Tensor, vectors: Tensor, to_end: bool
     ) -> list[Tensor]:
-        """The stream at the steered site before steering, downstream, and at the end."""
+        """The stream at the steered site before steering, downstream and, if asked, at the end."""
         entry, *recorded = self._prefix(records)
-        found: list[Tensor] = []
-
-        def read_and_steer(stream: Tensor) -> Tensor:
-            found.append(stream.reshape(vectors.shape).clone())
-            return stream + vectors.view_as(stream)
-
-        def read(stream: Tensor) -> None:
-            found.append(stream.reshape(vectors.shape))
-            if not to_end:
-                raise StopForward
-
         # One block's output is the next one's input, and only the blocks between the sites run.
         first, second = self.steered, self.downstream
         if first.place == "post":
             first = Site(first.block + 1, "pre")
         if second.place == "pre":
             second = Site(second.block - 1, "post")
+        sites = [first, second, self.model.end] if to_end else [first, second]
         stream = entry[contexts, None].expand_as(vectors).contiguous()
-        with self.model.hooked([(first, read_and_steer), (second, read)]), suppress(StopForward):
+        with (
+            self.model.reading(sites) as streams,
+            self.model.steering(first, vectors.flatten(0, 1), FINAL_TOKEN),
+        ):
             for layer, keys, values in zip(
                 self._layers, recorded[::2], recorded[1::2], strict=True
             ):
@@ -146,8 +119,7 @@ class Replay(Backend):
                 if (mask := arguments.get("attention_mask")) is not None:
                     arguments["attention_mask"] = mask.expand(len(stream), -1, -1, -1)
                 stream = stream_of(block(stream, **arguments))
-            found.append(stream)
-        return found
+        return [streams[site].reshape(vectors.shape) for site in sites]
 
     def _arguments_for(self, layer: int, queries: int) -> dict[str, Any]:
         if (layer, queries) not in self._arguments:
@@ -171,7 +143,7 @@ def _for_final_token(name: str, value: Any, queries: int) -> Any:
         sees_itself = sees_itself.fill_diagonal_(0).expand(*sees_prefix.shape[:-1], -1)
         return torch.cat([sees_prefix, sees_itself], dim=-1)
     if name not in POSITION_DIMENSIONS:
-        raise CannotReplayError(f"its blocks take a tensor '{name}'")
+        raise NotImplementedError(f"its blocks take a tensor '{name}'")
     dimension = POSITION_DIMENSIONS[name]
     return value.narrow(dimension, -1, 1).repeat_interleave(queries, dimension)
 
@@ -183,7 +155,9 @@ def _cache_argument(block: nn.Module) -> str:
 
 class _StandInCache:
     def __getattr__(self, name: str) -> Any:
-        raise CannotReplayError(f"its blocks need more of a cache than keys and values ('{name}')")
+        raise NotImplementedError(
+            f"its blocks need more of a cache than keys and values ('{name}')"
+        )
 
 
 class _Recorder(_StandInCache):

@@ -1,5 +1,8 @@
 """Which features are steered, on which contexts, how hard, and which are watched."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -83,6 +86,18 @@ def choose_alphas(
         silent = features[activations.frequency[features] == 0][0]
         raise ReplicationError(f"alpha: feature {silent} never fires, so it has no percentile")
     return np.array([np.quantile(row[abs(row) > FIRES_ABOVE], 0.95) for row in rows], dtype=float)
+
+
+def shared_alpha(alphas: NDArray[np.float64]) -> float | None:
+    """The alpha of all features, if they have the same one."""
+    return float(alphas[0]) if (alphas == alphas[0]).all() else None
+
+
+def coefficients(
+    plan: Mapping[str, NDArray[Any]], activations: FeatureActivations, study: Study
+) -> NDArray[np.float64]:
+    """The multiple of its direction that each feature adds in each of its contexts."""
+    return plan["alpha"][:, None].repeat(plan["contexts"].shape[1], axis=1)
 
 
 def choose_directions(decoder: Tensor, features: Ids, study: Study) -> Tensor:

@@ -12,13 +12,12 @@ from scipy import sparse
 from scipy.special import entr
 from torch import Tensor
 
-from replication.device.budget import slices
+from replication.device.budget import Budget, slices
 from replication.files import replacing
+from replication.load.inputs import Inputs
 from replication.load.model import centre
-from replication.load.sae import Dictionary
 from replication.progress import track
-from replication.steer.activations import FIRES_ABOVE
-from replication.steer.records import CleanPass
+from replication.steer.activations import FIRES_ABOVE, as_sparse
 
 
 class Totals:
@@ -55,17 +54,17 @@ class TokenActivations:
     Memory does not grow with the contexts: which features fire where is kept in the file `path`.
     """
 
-    clean: CleanPass
-    dictionary: Dictionary
+    inputs: Inputs
     tokens: Tensor
+    budget: Budget
     path: Path
 
     @cached_property
     def totals(self) -> Totals:
-        totals = Totals(self.dictionary.d_sae)
-        at_a_time = self.clean.budget.tokens // self.tokens.shape[1]
+        totals = Totals(self.inputs.steered.d_sae)
+        at_a_time = self.budget.tokens // self.tokens.shape[1]
         with replacing(self.path) as file:
-            for rows in track(list(slices(len(self.tokens), at_a_time)), "All positions"):
+            for rows in track(slices(len(self.tokens), at_a_time), "All positions"):
                 batch = self._encode(self.tokens[rows])
                 totals.add(batch)
                 fires = abs(batch) > FIRES_ABOVE
@@ -79,19 +78,13 @@ class TokenActivations:
         with self.path.open("rb") as file:
             for _ in range(batches):
                 features, starts = np.load(file), np.load(file)
-                shape = (len(starts) - 1, self.dictionary.d_sae)
-                yield sparse.csr_array(
-                    (np.ones(len(features), np.float32), features, starts), shape
-                )
+                shape = (len(starts) - 1, self.inputs.steered.d_sae)
+                ones = np.ones(len(features), np.float32)
+                yield sparse.csr_array((ones, features, starts), shape)
 
     def _encode(self, tokens: Tensor) -> Any:
-        [streams] = self.clean.backend.model.streams(tokens, [self.dictionary.site])
-        streams = (centre(streams) if self.clean.centred else streams).flatten(0, 1)
-        parts = []
-        for rows in self.clean.budget.slices(len(streams), self.dictionary.d_sae):
-            found = self.dictionary.encode(streams[rows])
-            places = found.nonzero().T
-            values = found[places[0], places[1]].cpu().numpy()
-            shape = (len(found), self.dictionary.d_sae)
-            parts.append(sparse.csr_array((values, tuple(places.cpu().numpy())), shape))
-        return sparse.vstack(parts, format="csr")
+        sae = self.inputs.steered
+        streams = self.inputs.model.streams(tokens, [sae.site])[0].flatten(0, 1)
+        streams = centre(streams) if self.inputs.centred else streams
+        parts = self.budget.slices(len(streams), sae.d_sae)
+        return sparse.vstack([as_sparse(sae.encode(streams[rows]))[0] for rows in parts], "csr")

@@ -11,23 +11,17 @@ from replication.documents import YAML_SUFFIXES, Flag, read_yaml, validate
 from replication.errors import ReplicationError, suggestion
 from replication.files import expand_home
 from replication.study.corpus import Corpus
-from replication.study.families import OPTIONAL, families_for
 from replication.study.objects import split_objects
-from replication.study.schema import OPEN_QUESTION, Study
+from replication.study.schema import (
+    NEED_DOWNSTREAM,
+    OPEN_QUESTION,
+    OPTIONAL_FAMILIES,
+    ROLES,
+    SAMPLE_KEYS,
+    WEIGHT_KEYS,
+    Study,
+)
 
-# Any other key that differs from the named study's takes a run out of that study's setting.
-SAME_SETTING = {
-    "question",
-    "evidence",
-    "features",
-    "seed",
-    "measure",
-    "other_thresholds",
-    "other_neighbours",
-    *("doses", "damage_contexts", "damage_tokens"),
-}
-SAE_KEYS = ("steered", "downstream")
-WEIGHT_KEYS = ("model", *SAE_KEYS)
 # Keys of the corpus that are also options.
 CORPUS_OPTIONS = tuple(Flag.keys_of(Corpus))
 DIRECTION_KEYS = (
@@ -82,9 +76,8 @@ def resolve_study(argument: str | Path | None = None, **options: Any) -> Resolve
     # A file that borrows a built-in name must not pass for that study.
     built_in = bundled.STUDIES / f"{name}.yaml"
     named = validate(Study, _read(built_in), built_in) if built_in.is_file() else written
-    changed = [
-        key for key, value in study if key not in SAME_SETTING and value != getattr(named, key)
-    ]
+    free = SAMPLE_KEYS | {"damage_contexts", "damage_tokens"}  # No source has damage.
+    changed = [key for key, value in study if key not in free and value != getattr(named, key)]
     if isinstance(study.features, list):
         changed.append("features")  # Chosen features are no sample of the study's.
     if argument is None and set(changed) & set(WEIGHT_KEYS):
@@ -148,7 +141,7 @@ def _read(path: Path, descendants: tuple[Path, ...] = ()) -> dict[str, Any]:
 def _overlaid(base: dict[str, Any], new: dict[str, Any], origin: object) -> dict[str, Any]:
     """New keys over old ones, less those that described weights which are now replaced."""
     replaced = {key for key in WEIGHT_KEYS if key in base and new.get(key, base[key]) != base[key]}
-    kept = [key for key in SAE_KEYS if base.get(key) and key not in new]
+    kept = [key for key in ROLES if base.get(key) and key not in new]
     if "model" in replaced and len(replaced) > 1 and kept:
         raise ReplicationError(
             f"{origin}: {kept[0]}: give this SAE too; the study's own belongs to the model "
@@ -207,6 +200,8 @@ def _with_options(study: Study, options: dict[str, Any]) -> dict[str, Any]:
         asked = asked if isinstance(asked, list) else [asked]
         if "all" in asked:
             has_downstream = options.get("downstream", study.downstream) is not None
-            asked = [name for name in families_for(OPTIONAL, has_downstream) if name in OPTIONAL]
+            asked = [
+                name for name in OPTIONAL_FAMILIES if has_downstream or name not in NEED_DOWNSTREAM
+            ]
         options["measure"] = [*study.measure, *asked]
     return _overlaid(study.model_dump(), options, "option")

@@ -1,6 +1,6 @@
 """The fields of a study file."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -17,9 +17,15 @@ from replication.documents import (
     expecting,
 )
 from replication.study.corpus import CORPUS_HELP
-from replication.study.families import FAMILIES, OPTIONAL, Family, families_for
 from replication.study.screening_keys import SELECTORS, Screening, StudyCorpus
 
+ROLES = ("steered", "downstream")
+WEIGHT_KEYS = ("model", *ROLES)
+# These choose a sample, add columns or describe the study. Every other key is of its protocol.
+SAMPLE_KEYS = {
+    *("features", "seed", "measure", "other_thresholds", "other_neighbours", "doses"),
+    *("question", "evidence", "known"),
+}
 NEIGHBOURS = 20
 DOSE, LARGEST_DOSE = 0.4, 5
 # From this null share on, under 1.5e-5 of a vector's norm is visible: little more than rounding.
@@ -28,10 +34,20 @@ OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this 
 
 Cut = Literal["unpadded", "padded", "packed"]
 EvidenceKind = Literal["synthetic", "another dictionary", "changed setting", "published setting"]
-if TYPE_CHECKING:
-    FamilyName = str
-else:
-    FamilyName = Literal[OPTIONAL]
+FamilyName = Literal[
+    "geometry",
+    "activation",
+    "coactivation",
+    "tokens",
+    "logit",
+    "labels",
+    "downstream",
+    "screening",
+    "damage",
+    "damage_predicted",
+]
+OPTIONAL_FAMILIES: tuple[str, ...] = get_args(FamilyName)
+NEED_DOWNSTREAM = ("downstream", "screening")
 FeatureIds = Annotated[
     list[Index], Field(min_length=1), AfterValidator(lambda ids: sorted(set(ids)))
 ]
@@ -126,7 +142,7 @@ class Study(Document):
     measure: Annotated[
         list[FamilyName],
         AfterValidator(lambda names: sorted(set(names))),
-        Flag("A,B", f"More columns: {', '.join(OPTIONAL)}, all."),
+        Flag("A,B", f"More columns: {', '.join(OPTIONAL_FAMILIES)}, all."),
     ] = []
     """Families of columns beyond the headline ones."""
     doses: Annotated[Doses, Flag("X,Y")] = []
@@ -151,9 +167,9 @@ class Study(Document):
         if self.alpha == 0:
             raise ValueError("alpha: a steering vector of 0 moves nothing")
         for name in self.measure:
-            if FAMILIES[name].reads_downstream and self.downstream is None:
+            if name in NEED_DOWNSTREAM and self.downstream is None:
                 raise ValueError(f"measure: '{name}' needs a downstream SAE")
-        if self.context_tokens < 3 and self.steers_everywhere:
+        if self.context_tokens < 3 and self.measures_damage:
             raise ValueError("context_tokens: damage needs 3 or more")
         return self
 
@@ -167,27 +183,28 @@ class Study(Document):
         return min(self.all_doses, key=lambda dose: round(abs(dose - DOSE), 9))
 
     @property
-    def families(self) -> dict[str, Family]:
-        """Every family of columns that a run of this study measures."""
-        asked = list(self.measure)
-        if "screening" in asked:
-            asked += SELECTORS[self.screening.selector].families
-        if self.doses or self.downstream is None:
-            asked.append("damage")
-        return families_for(asked, has_downstream=self.downstream is not None)
-
-    @property
-    def needs_whole_model(self) -> bool:
-        return self.reads_logits or self.steers_everywhere
-
-    @property
-    def steers_everywhere(self) -> bool:
-        return any(family.whole_model for family in self.families.values())
+    def families(self) -> set[str]:
+        """Every family of columns that a run measures: the usual ones, and what `measure` takes."""
+        families = {"crowding", "frequency", "null_share", *self.measure}
+        if self.downstream:
+            families |= {"collateral", "scatter"}
+        if self.doses or not self.downstream:
+            families.add("damage")
+        if "screening" in families:
+            families.update(SELECTORS[self.screening.selector].families)
+        if families.intersection(NEED_DOWNSTREAM):
+            families.add("labels")
+        return families
 
     @property
     def reads_logits(self) -> bool:
-        return any(family.reads_logits for family in self.families.values())
+        """Whether the clean pass must go to the model's end, and not only to the downstream SAE."""
+        return bool(self.families & {"logit", "labels"})
 
     @property
-    def needs_fresh_contexts(self) -> bool:
-        return any(family.whole_table for family in self.families.values())
+    def measures_damage(self) -> bool:
+        return bool(self.families & {"damage", "damage_predicted"})
+
+    @property
+    def needs_whole_model(self) -> bool:
+        return self.reads_logits or self.measures_damage

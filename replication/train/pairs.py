@@ -19,9 +19,9 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from replication.device.budget import Budget, slices
-from replication.device.digest import digest
-from replication.device.kernels import Kernels
-from replication.device.settings import own_state
+from replication.device.digest import tokens_digest
+from replication.device.kernels import fuse_gelus
+from replication.device.settings import float32_on
 from replication.errors import ReplicationError, cause
 from replication.load.contexts import cut_contexts
 from replication.load.model import Model, centre
@@ -31,12 +31,12 @@ from replication.load.sae_files import CONFIG, quiet_sae_lens
 from replication.load.sites import Site, check_sites
 from replication.progress import say, track
 from replication.steer.activations import encode_streams
+from replication.study.schema import ROLES
 from replication.train.fit import fit
 from replication.train.recipe import Recipe
 
 HELD_OUT_SHARE = 0.03
 FEWEST_CONTEXTS = 64
-ROLES = ("steered", "downstream")
 # Raise it when a recipe comes to give other weights, so that no pair is finished by another method.
 TRAINER = 2
 # Training holds each weight with its gradient and Adam's two moments, and at the end a copy;
@@ -59,7 +59,7 @@ def train_pairs(recipes: Mapping[Path, Recipe], device_name: str | None = None) 
     The recipes share their model, sites and tokens. An SAE that is already there, from its
     recipe and these tokens, is not trained again.
     """
-    with own_state(device_name) as device, quiet_sae_lens():
+    with float32_on(device_name) as device, quiet_sae_lens():
         _train_missing(recipes, device)
     folders = [out / role for out in recipes for role in ROLES]
     return [Trained(folder, **_metadata(folder)["held_out"]) for folder in folders]
@@ -88,7 +88,7 @@ def _train_missing(recipes: Mapping[Path, Recipe], device: torch.device) -> None
         torch.device("cpu"),
         "--tokens: holding the residual stream of that many",
     )
-    tokens = digest("tokens", {"tokens": contexts})
+    tokens = tokens_digest(contexts)
     origins = {
         folder: {
             "recipe": recipe.model_dump(exclude={"corpus"}) | {"trainer": TRAINER},
@@ -102,7 +102,7 @@ def _train_missing(recipes: Mapping[Path, Recipe], device: torch.device) -> None
     held_out = math.ceil(HELD_OUT_SHARE * len(contexts)) * (shared.context_tokens - 1)
 
     model = source.load(device, sites["downstream"].block + 1)
-    Kernels.of(device).fuse_gelus(model.module)
+    fuse_gelus(model.module)
     for folder in missing:
         folder.parent.mkdir(parents=True, exist_ok=True)
     streams = collect_streams(model, contexts, [sites[role] for role in roles])
@@ -200,7 +200,7 @@ def collect_streams(model: Model, contexts: Tensor, sites: list[Site]) -> list[T
     length = contexts.shape[1]
     kept = [torch.empty(len(contexts), length - 1, model.d_model) for _ in sites]
     batches = slices(len(contexts), Budget.of(model.device, model.d_model).tokens // length)
-    for rows in track(list(batches), "Reading the corpus"):
+    for rows in track(batches, "Reading the corpus"):
         for store, stream in zip(kept, model.streams(contexts[rows], sites), strict=True):
             store[rows] = (centre(stream) if model.can_centre else stream)[:, 1:]
     return [store.flatten(0, 1) for store in kept]

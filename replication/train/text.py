@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from replication.device.settings import own_state
+from replication.device.settings import float32_on
 
 MODEL = "openai-community/gpt2"
 TOP_K = 200
@@ -57,7 +57,7 @@ def main(study_file: Path, training_file: Path) -> None:
     model = AutoModelForCausalLM.from_pretrained(MODEL)
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     seen: set[tuple[int, ...]] = set()
-    with own_state("cpu"):
+    with float32_on("cpu"):
         source = full_texts(model, tokenizer, STUDY_SEED, seen)
         study = list(islice(source, FULL_TEXTS))
         cut = (tokenizer.decode(tokenizer.encode(text)[: CONTEXT_TOKENS - 4]) for text in source)

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from replication.errors import ReplicationError, cause
-from replication.load.model import Model
+from replication.load.model import FINAL_TOKEN, Model
 from replication.load.sites import Site
+from replication.load.user_model import copy_module
 
 Visit = Callable[[Tensor], Tensor]
-FINAL_TOKEN, AFTER_FIRST_TOKEN = slice(-1, None), slice(1, None)
 # The norm that reads the stream after attention is the first of these that a block has.
 MIDDLE_NORMS = ("pre_feedforward_layernorm", "post_attention_layernorm", "ln_2", "final_layer_norm")
 # As a share of the norm: how far two float32 passes of one function lie apart, at least and most.
@@ -28,7 +28,7 @@ class _Finished(Exception):  # noqa: N818
     """Ends a forward pass that has reached the last site."""
 
 
-class Passes(ABC):
+class ReferenceModel(ABC):
     """A model that is steered at the first of some sites, and read at all of them."""
 
     note: str
@@ -81,7 +81,7 @@ def _add(vector: Tensor, shape: torch.Size, at: slice, stream: Tensor) -> Tensor
     return steered.reshape(stream.shape)
 
 
-class LensPasses(Passes):
+class LensHooks(ReferenceModel):
     """TransformerLens. For SAEs of a centred stream, it centres the weights that write to it."""
 
     note = "Rows were recomputed by hooked TransformerLens passes."
@@ -91,7 +91,7 @@ class LensPasses(Passes):
 
         super().__init__(sites, model.device)
         # It changes the modules in place and, if it centres, the weights too.
-        module = deepcopy(model.module) if centred else model.twin().module
+        module = deepcopy(model.module) if centred else copy_module(model.module)
         self._bridge: Any = build_bridge_from_module(
             module, type(module).__name__, hf_config=module.config
         )
@@ -116,7 +116,7 @@ class LensPasses(Passes):
         return hooked
 
 
-class PlainPasses(Passes):
+class TorchHooks(ReferenceModel):
     """Torch's own hooks on the Hugging Face model."""
 
     def __init__(self, model: Model, sites: Sequence[Site], centred: bool) -> None:
@@ -163,12 +163,14 @@ class PlainPasses(Passes):
         raise ReplicationError(f"verify cannot find hook_resid_mid in {self._model.label}")
 
 
-def choose_passes(model: Model, sites: Sequence[Site], centred: bool, tokens: Tensor) -> Passes:
+def choose_reference(
+    model: Model, sites: Sequence[Site], centred: bool, tokens: Tensor
+) -> ReferenceModel:
     """TransformerLens if, on these contexts, it gives the model's own logits and streams."""
-    plain = PlainPasses(model, sites, centred)
+    plain = TorchHooks(model, sites, centred)
     vector = plain.streams(tokens)[0][0, 0].flip(0) / 2 + 0.1  # Large, and with a mean.
 
-    def outputs(passes: Passes) -> list[Tensor]:
+    def outputs(passes: ReferenceModel) -> list[Tensor]:
         return [
             passes.log_probabilities(tokens, 0 * vector, FINAL_TOKEN),
             *passes.streams(tokens, vector),
@@ -177,7 +179,7 @@ def choose_passes(model: Model, sites: Sequence[Site], centred: bool, tokens: Te
     expected = outputs(plain)
     try:
         with _quietly():
-            lens = LensPasses(model, sites, centred)
+            lens = LensHooks(model, sites, centred)
             pairs = zip(outputs(lens), expected, strict=True)
             gaps = [((ours - own).norm() / own.norm()).item() for ours, own in pairs]
     except torch.OutOfMemoryError:

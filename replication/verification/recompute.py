@@ -20,7 +20,7 @@ from replication.run_folder.manifest import MEASUREMENT
 from replication.steer.selection import choose_directions
 from replication.study.schema import NOTHING_VISIBLE
 from replication.verification import firings, values
-from replication.verification.passes import Passes, choose_passes
+from replication.verification.passes import ReferenceModel, choose_reference
 from replication.verification.reload import Reloaded, check_hashes, check_tokens, reload
 from replication.verification.result import Check, Verification
 from replication.verification.values import Bounded
@@ -139,10 +139,10 @@ class _Recomputation:
         return torch.from_numpy(self.run.arrays[name])
 
     @cached_property
-    def passes(self) -> Passes:
+    def passes(self) -> ReferenceModel:
         run, sites = self.run, [sae.site for sae in self.run.saes.values()]
         sample = self._array("tokens")[:2]
-        return choose_passes(run.model, sites, bool(run.study.centred), sample)
+        return choose_reference(run.model, sites, bool(run.study.centred), sample)
 
     @cached_property
     def directions(self) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from replication import bundled
-from replication.device.digest import digest
+from replication.device.digest import tokens_digest
 from replication.errors import ReplicationError, cause
 from replication.load.contexts import take_contexts
 from replication.load.inputs import load_study_sae
@@ -21,8 +21,8 @@ from replication.load.user_model import open_model
 from replication.run_folder import identity, store
 from replication.run_folder.manifest import MEASUREMENT, Manifest
 from replication.study.corpus import DEFAULT_FIELD, check_corpus_file
-from replication.study.resolve import WEIGHT_KEYS, resolve_study
-from replication.study.schema import Study
+from replication.study.resolve import resolve_study
+from replication.study.schema import WEIGHT_KEYS, Study
 from replication.verification.result import Check
 
 # The keys of a study that bear on what is recomputed.
@@ -137,7 +137,7 @@ def check_hashes(run: Reloaded) -> tuple[list[Check], list[str]]:
 def check_tokens(run: Reloaded) -> tuple[list[Check], list[str]]:
     """The folder's tokens against their hash and, if the corpus is at hand, against that."""
     study, tokens = run.study, torch.from_numpy(run.arrays["tokens"])
-    if digest("tokens", {"tokens": tokens}) != run.manifest.hashes.get("tokens"):
+    if tokens_digest(tokens) != run.manifest.hashes.get("tokens"):
         return [Check("tokens", False, f"those of {store.SELECTION} lack the run's hash.")], []
     hashed = [Check("tokens", True, "they have the run's hash.")]
     unknown = "that the tokens are the corpus's"

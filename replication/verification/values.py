@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from replication.verification.passes import AFTER_FIRST_TOKEN, Passes
+from replication.load.model import AFTER_FIRST_TOKEN
+from replication.verification.passes import ReferenceModel
 
 FIRES_ABOVE = 1e-6
 TOKENS_AT_A_TIME, ROWS_AT_A_TIME = 384, 256
@@ -96,7 +97,7 @@ def null_share(directions: Tensor) -> Bounded:
     return Bounded.around(sums.abs() / directions.shape[1] ** 0.5, COSINE_ROUNDING)
 
 
-def stream_norm(passes: Passes, openings: Tensor, ignores_mean: bool) -> float:
+def stream_norm(passes: ReferenceModel, openings: Tensor, ignores_mean: bool) -> float:
     """The mean norm of what the model sees, past the first token of evenly spaced contexts."""
     spaced = openings[:: max(1, len(openings) // NORM_CONTEXTS)][:NORM_CONTEXTS]
     streams = torch.cat(
@@ -105,7 +106,7 @@ def stream_norm(passes: Passes, openings: Tensor, ignores_mean: bool) -> float:
     return float((streams - ignores_mean * streams.mean(-1, keepdim=True)).norm(dim=-1).mean())
 
 
-def damage(passes: Passes, tokens: Tensor, vectors: Tensor) -> Bounded:
+def damage(passes: ReferenceModel, tokens: Tensor, vectors: Tensor) -> Bounded:
     """KL(clean, steered), with each vector added at every position but the first."""
     totals = torch.zeros(len(vectors), dtype=torch.float64)
     for part in batches(tokens):

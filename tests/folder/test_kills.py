@@ -15,10 +15,9 @@ pytestmark = pytest.mark.slow
 # One choice of kernels, since each process has a cache of its own and would race them anew.
 PROGRAM = """
 from replication import cli
-from replication.device.budget import Budget
-from replication.device.kernels import Kernels
-Kernels.of = lambda _: Kernels()
-Budget.of = lambda *_: Budget(features=10, resident_floats=1)
+from replication.device import budget, settings
+settings.uses_onednn = lambda _: False
+budget.Budget.of = lambda *_: budget.Budget(features=10, resident_floats=1)
 cli.main()
 """
 

@@ -9,7 +9,7 @@ import pytest
 
 import replication
 from replication.device.budget import Budget
-from replication.measure.runner import Pipeline
+from replication.measure.runner import Runner
 from tests.builders import SYNTHETIC
 from tests.tables import estimates
 
@@ -106,15 +106,15 @@ def test_a_folder_of_other_files_is_left_alone(cli, tmp_path):
 def test_an_interrupted_run_is_refused_by_check_and_resumes_where_it_stopped(cli, monkeypatch):
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(features=2))
     cli(*SMALL, "--out", "unbroken")
-    measure, groups = Pipeline.measure, []
+    measure, groups = Runner._measure_chunk, []
 
-    def interrupted_once(self, unsteered, study, features, *rest):
-        groups.append(features[0])
+    def interrupted_once(self, clean, study, plan, *rest):
+        groups.append(plan["feature"][0])
         if len(groups) == 3:
             raise KeyboardInterrupt
-        return measure(self, unsteered, study, features, *rest)
+        return measure(self, clean, study, plan, *rest)
 
-    monkeypatch.setattr(Pipeline, "measure", interrupted_once)
+    monkeypatch.setattr(Runner, "_measure_chunk", interrupted_once)
     assert cli(*SMALL, "--out", "run").status == 130
     assert "unfinished run; resume it with: replication run" in cli("check", "run").refusal()
     min(Path("run/.work").glob("*.npz")).write_bytes(b"damaged")

@@ -107,7 +107,6 @@ def test_where_replay_disagrees_the_run_goes_on_with_plain_and_says_so(
     assert "misses a plain forward pass" in found.attrs["manifest"].findings.backend.reason
     said = capsys.readouterr().err
     assert "Going on with plain forward passes" in said
-    assert "Expect about" in said
 
 
 def test_a_model_loads_in_float32_and_only_as_deep_as_asked(tmp_path):

@@ -8,6 +8,7 @@ from sae_lens import SAE
 from replication.device.budget import Budget
 from replication.load.sae import Dictionary
 from replication.steer import panel
+from replication.steer.batches import SteeredPairs
 from tests.builders import fitted_sae
 from tests.measure.test_oracle import oracle_of
 
@@ -51,11 +52,12 @@ def test_a_panels_changes_are_those_of_the_whole_dictionary(architecture, normal
     ids, vectors = torch.arange(399, 0, -2), size * vectors / 4
     watching = panel.panel_of(Dictionary(sae, ""), ids, Budget(tokens=4))
     watching.watch(clean, vectors)
-
-    contexts, numbers = torch.arange(20).repeat_interleave(20), torch.arange(20).repeat(20)
-    steered = clean[contexts] + vectors[numbers]
-    means = vectors.mean(1, keepdim=True)[numbers]
-    changes = watching.changes(contexts, numbers, steered, means)
+    contexts, features = torch.arange(20).repeat_interleave(20), torch.arange(20).repeat(20)
+    coefficients = torch.linspace(-1, 1.5, 400)[:, None]
+    added = coefficients * vectors[features]
+    steered, means = clean[contexts] + added, added.mean(1, keepdim=True)
+    batch = SteeredPairs(torch.arange(400), features, contexts, coefficients, added, steered)
+    changes = watching.changes(batch, with_visible=True)
     for found, stream in zip(changes, [steered, steered, steered - means], strict=True):
         expected = (sae.encode(stream) - sae.encode(clean[contexts]))[:, ids]
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)

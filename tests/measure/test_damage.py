@@ -13,7 +13,7 @@ from replication.device.budget import Budget
 from replication.load.sae import load_dictionary
 from replication.measure.directions import _as_rows
 from replication.steer import evaluator as product
-from replication.steer.all_positions import ResumedEverywhere
+from replication.steer.all_positions import SkippingPasses
 from tests.builders import save_study
 from tests.measure.conftest import assert_same_table
 from tests.oracle import PlainOracle, assert_damage_matches, damage
@@ -78,8 +78,8 @@ def test_the_promoted_tokens_are_those_that_the_models_own_head_raises_most(tiny
 def test_a_fast_way_that_is_wrong_gives_way_to_plain_passes(
     tiny_study, measure, monkeypatch, capsys
 ):
-    expected, logits = measure(tiny_study, measure="damage"), ResumedEverywhere.logits
-    monkeypatch.setattr(ResumedEverywhere, "logits", lambda *given: 1.01 * logits(*given))
+    expected, logits = measure(tiny_study, measure="damage"), SkippingPasses.logits
+    monkeypatch.setattr(SkippingPasses, "logits", lambda *given: 1.01 * logits(*given))
     assert_same_table(measure(tiny_study, measure="damage"), expected)
     assert PLAIN in capsys.readouterr().err
 

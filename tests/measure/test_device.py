@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from replication import ReplicationError
-from replication.device.budget import MOST_GPU_TOKENS, Budget, choose_device
+from replication.device.budget import MOST_GPU_TOKENS, Budget
+from replication.device.settings import choose_device
 from replication.load.model import Model
 from replication.steer import batches
 from replication.steer.replay import Replay
@@ -124,14 +125,13 @@ def test_a_card_that_cannot_run_a_kernel_gets_one_line(monkeypatch):
 
 
 def test_a_run_frees_its_weights_without_a_garbage_collection(tiny_study, measure, monkeypatch):
-    held, twin = [], Model.twin
+    held, build = [], Model.__init__
 
-    def watched(model):
-        copy = twin(model)
-        held.extend(weakref.ref(next(one.blocks[-1].parameters())) for one in (model, copy))
-        return copy
+    def watched(model, *arguments):
+        build(model, *arguments)
+        held.append(weakref.ref(next(model.blocks[-1].parameters())))
 
-    monkeypatch.setattr(Model, "twin", watched)
+    monkeypatch.setattr(Model, "__init__", watched)
     gc.disable()
     try:
         measure(tiny_study, measure=["labels", "damage"])

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from replication.columns import labels
+from replication.columns.logits import divergence
 
 
 def test_kl_is_right_where_float32_would_round_it_away():
@@ -11,5 +11,5 @@ def test_kl_is_right_where_float32_would_round_it_away():
     p, q = (special.softmax(logits.double().numpy(), axis=-1) for logits in (5 * clean, steered))
     expected = stats.entropy(p, q, axis=-1).mean()
     assert expected < 1e-8
-    found = labels.divergence(5 * clean, steered).mean().item()
+    found = divergence(5 * clean, steered).mean().item()
     assert found == pytest.approx(expected, rel=1e-4, abs=0)

@@ -7,7 +7,7 @@ from sae_lens import SAE
 from safetensors.torch import load_file
 from scipy import sparse, stats
 
-from replication.columns import activation, coactivation
+from replication.columns import firing
 from replication.device import largest
 from replication.device.budget import Budget
 from replication.load import cosines
@@ -51,11 +51,11 @@ def test_the_largest_of_long_rows_are_those_of_topk(transposed):
 
 
 def test_activation_and_coactivation_follow_their_definitions(monkeypatch):
-    monkeypatch.setattr(coactivation, "TOP_PARTNERS", 1)
+    monkeypatch.setattr(firing, "TOP_PARTNERS", 1)
     values = np.array([[2, 1, 1, 0], [6, 3, 0, 0], [0, 5, 0, 0], [0, 0, 0, 0]], np.float32)
     activations, features = FeatureActivations(sparse.csc_array(values)), np.array([0, 2, 3])
-    found = activation.describe(activations.of(features))
-    found |= coactivation.describe(activations, features)
+    found = firing.distribution(activations.of(features))
+    found |= firing.partners(activations, features)
     assert activations.frequency.tolist() == [0.5, 0.75, 0.25, 0]
     assert {name: column[0] for name, column in found.items()} == pytest.approx(
         {

@@ -180,7 +180,7 @@ def test_pytest_gpu_holds_the_unpadded_study_to_the_follow_ups_table(
 
 
 def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
-    with pytest.raises(replication.ReplicationError, match=r"'validation' .* needs 5000; lower"):
+    with pytest.raises(replication.ReplicationError, match=r"'validation', .* needs 5000"):
         replication.run("gpt2-small", measure="screening", fresh_contexts=5000, contexts=48)
 
 

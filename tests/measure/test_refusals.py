@@ -40,7 +40,10 @@ def scaled_decoder(tmp_path, factor):
         (("--model", "./nowhere"), "no such folder"),
         (("--corpus", "nowhere.txt"), "nowhere.txt: no such file"),
         (("--contexts", 5000), "is too short"),
-        (("--contexts", 1400, "--measure", "all"), "256 more for screening; add text"),
+        (
+            ("--contexts", 1400, "--measure", "all"),
+            "256 fresh_contexts after the study's own, and corpus",
+        ),
         (("--contexts", 47), "each feature needs 48"),
         (("--features", 4801), "only 4800 are eligible"),
         (("--features", 0), "features: expected a number"),

@@ -1,14 +1,14 @@
 """The scatter model's parts, where a model or an SAE is unlike GPT-2's."""
 
-from types import SimpleNamespace as Holder
-
 import pytest
 import torch
 from sae_lens import SAE
 
 from replication.columns import scatter
 from replication.load.model_files import ModelSource
-from tests.builders import save_model
+from replication.load.sae import load_dictionary
+from replication.load.sae_files import quiet_sae_lens
+from tests.builders import final_streams, save_model
 
 VECTORS = torch.randn(5, 32, generator=torch.Generator().manual_seed(0))
 
@@ -26,19 +26,27 @@ def test_with_no_known_mlp_a_vector_keeps_its_norm():
     torch.testing.assert_close(scatter._read_size(VECTORS, []), VECTORS.norm(dim=1))
 
 
-def test_an_sae_that_doubles_its_input_predicts_as_under_half_the_threshold(
-    tiny_study, measure, monkeypatch
+def test_an_sae_that_rescales_its_input_predicts_as_one_with_that_scale_in_its_weights(
+    tiny_study, measure
 ):
-    config = {"architecture": "standard", "d_in": 32, "d_sae": 4}
-    sae = SAE.from_dict(config | {"normalize_activations": "constant_norm_rescale"})
-    unsteered = Holder(clean=Holder(downstream=VECTORS))
-    group = Holder(
-        unsteered=unsteered,
-        watched=Holder(panel=Holder(dictionary=Holder(sae=sae))),
-        vectors=VECTORS,
+    """The streams' norms differ by a few percent, so one mean scale stands for all of them."""
+    plain = load_dictionary(str(tiny_study.parent / "downstream"), "", torch.device("cpu")).sae
+    [stream], _ = final_streams(
+        tiny_study.parent / "model", tiny_study.parent / "corpus.txt", ["blocks.3.hook_resid_pre"]
     )
-    torch.testing.assert_close(scatter._input_scale(group), (32**0.5 / VECTORS.norm(dim=1)).mean())
-
-    halved = measure(tiny_study, threshold=0.025)["direct_path_scatter"]
-    monkeypatch.setattr(scatter, "_input_scale", lambda _: 2)
-    assert measure(tiny_study)["direct_path_scatter"].tolist() == pytest.approx(halved, rel=1e-5)
+    scale = (32**0.5 / stream.norm(dim=1)).mean()
+    assert scale < 0.75
+    with quiet_sae_lens():
+        config = plain.cfg.to_dict() | {"normalize_activations": "constant_norm_rescale"}
+        rescaling = SAE.from_dict(config)
+    scaled = {
+        "W_enc": plain.W_enc / scale,
+        "W_dec": plain.W_dec * scale,
+        "b_dec": plain.b_dec * scale,
+    }
+    rescaling.load_state_dict(plain.state_dict() | scaled)
+    found, expected = (
+        measure(tiny_study, downstream=sae, panel=96, threshold=0.5)["direct_path_scatter"].mean()
+        for sae in (rescaling, plain)
+    )
+    assert found == pytest.approx(expected, rel=0.05)

@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import zscore
 from sklearn.linear_model import Ridge
 
-from replication.columns import screening
 from replication.errors import ReplicationError
+from replication.measure import screening
 from replication.study.resolve import resolve_study
 from replication.study.screening_keys import GEOMETRY, SELECTORS, Screening
 from tests.measure.test_oracle import oracle_of
@@ -75,21 +75,19 @@ def test_screening_reads_no_label_of_a_feature_that_it_picks():
     assert again.tolist() == picked.tolist()
 
 
-@pytest.mark.parametrize(("n", "size"), [(14, 0), (15, 1), (300, 32)])
-def test_only_picked_features_are_measured_again(n, size):
-    table = labelled_table(n)
-    fresh = pd.DataFrame(np.random.default_rng(1).random((n, 11)), columns=screening.METRICS)
-    found = screening.measure_table(table, resolve_study().study, lambda rows: fresh.loc[rows])
-    marks = list(zip(found["screen"].tolist(), found["screen_vs_random"].tolist(), strict=True))
+@pytest.mark.parametrize(("n", "size"), [(14, 0), (15, 1), (60, 6)])
+def test_only_picked_features_are_measured_again(n, size, tiny_study, measure):
+    table = measure(tiny_study, measure="screening", features=n, contexts=140, fresh_contexts=48)
+    marks = list(zip(table["screen"], table["screen_vs_random"], strict=True))
     assert [marks.count(group) for group in ((1, 1), (-1, 0), (0, -1))] == [size] * 3
-    is_picked = np.array([mark != (0, 0) for mark in marks])
-    chosen = screening.choose_groups(table, Screening(), seed=resolve_study().study.seed)
-    assert set(np.flatnonzero(is_picked)) == set(np.concatenate(chosen))
-    assert is_picked.sum() == 3 * size
-    np.testing.assert_array_equal(found["fresh_kl"], fresh["kl"].where(is_picked))
-    assert np.isnan(found["fresh_cleanliness"]).tolist() == (~is_picked).tolist()
+    picked = table[[mark != (0, 0) for mark in marks]]
+    assert set(picked.index) == set(np.concatenate(screening.choose_groups(table, Screening(), 0)))
+    assert table.filter(like="fresh_").dropna(how="all").index.equals(picked.index)
     if size:
-        assert found["fresh_cleanliness"][is_picked] == pytest.approx(cleanliness(fresh[is_picked]))
+        fresh = picked.filter(like="fresh_").rename(
+            columns=lambda name: name.removeprefix("fresh_")
+        )
+        assert fresh["cleanliness"].tolist() == pytest.approx(cleanliness(fresh), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 import replication
-from replication.device.settings import own_state
+from replication.device.settings import float32_on
 from replication.load.sae_files import quiet_sae_lens
 
 
@@ -59,14 +59,14 @@ def test_the_callers_settings_change_no_number(state, tiny_study, expected, meas
 
 
 def test_tf32_is_off_inside_by_the_older_switch():
-    with precision("high"), own_state("cpu"):
+    with precision("high"), float32_on("cpu"):
         assert not torch.backends.cuda.matmul.allow_tf32
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
 def test_tf32_is_off_inside_by_the_newer_switch():
     switch = (torch.backends.cuda.matmul, "fp32_precision")
-    with changed(partial(getattr, *switch), partial(setattr, *switch), "tf32"), own_state("cpu"):
+    with changed(partial(getattr, *switch), partial(setattr, *switch), "tf32"), float32_on("cpu"):
         assert getattr(*switch) == "ieee"
 
 

@@ -43,9 +43,9 @@ def test_the_columns_follow_their_definitions_from_one_pass_for_all_groups(
     monkeypatch.setattr(tokens, "PARTNERS", 30)
     monkeypatch.setattr(Budget, "of", lambda *_: Budget(tokens=700, features=3))
     assert "token_mean" not in measure(tiny_study, features=2)
-    assert read == []
+    assert read == [6]  # The plain backend, for comparing the backends.
     table = measure(tiny_study, measure="tokens")
-    assert read == [70, 70, 20]
+    assert read == [6, 6, 70, 70, 20]
 
     oracle = oracle_of(*(tiny_study.parent / name for name in ("model", "steered", "downstream")))
     contexts = torch.tensor(np.load(table.attrs["folder"] / "selection.npz")["tokens"])

@@ -78,7 +78,7 @@ def test_no_sae_is_borrowed_unasked(study, options, cause):
 def test_a_steered_sae_alone_borrows_no_downstream_one_and_measures_damage():
     study = resolve_study(steered="r:a").study
     assert study.downstream is None
-    assert list(study.families) == ["crowding", "frequency", "null_share", "damage"]
+    assert study.families == {"crowding", "frequency", "null_share", "damage"}
 
 
 @pytest.mark.parametrize("options", [{"model": "lab/tuned"}, {"steered": "r:a"}])

@@ -37,7 +37,7 @@ def honest(study):
 @pytest.fixture
 def plain(monkeypatch):
     """Spares a test the third of a second that TransformerLens takes to wrap a model."""
-    monkeypatch.setattr(passes, "LensPasses", None)
+    monkeypatch.setattr(passes, "LensHooks", None)
 
 
 @pytest.fixture
@@ -279,15 +279,15 @@ def test_other_settings_pass_through_transformer_lens_and_plain_hooks(keys, tmp_
     found = replication.verify(tmp_path / "run")
     assert found.passed, found
     assert "by hooked TransformerLens passes" in found.notes[0]
-    monkeypatch.setattr(passes, "LensPasses", None)
+    monkeypatch.setattr(passes, "LensHooks", None)
     found = replication.verify(tmp_path / "run")
     assert found.passed, found
     assert "plain hooks, since TransformerLens cannot run this model" in found.notes[0]
 
 
 def test_plain_hooks_stand_in_where_transformer_lens_gives_other_logits(honest, monkeypatch):
-    forward = passes.LensPasses._forward
-    monkeypatch.setattr(passes.LensPasses, "_forward", lambda *given: 1.01 * forward(*given))
+    forward = passes.LensHooks._forward
+    monkeypatch.setattr(passes.LensHooks, "_forward", lambda *given: 1.01 * forward(*given))
     found = replication.verify(honest, rows=1)
     assert found.passed, found
     assert "plain hooks, since TransformerLens does not give this model's logits" in found.notes[0]

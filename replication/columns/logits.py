@@ -1,46 +1,73 @@
-"""What steering a feature does to the final token's logits. The paper calls these its labels."""
+"""A feature's effect on the logits: directly, and through the model."""
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from replication.columns.chunk import Columns, FeatureGroup, joined, on_host
+from replication.columns.chunk import Chunk, Columns, joined, on_host, per_effect
 from replication.device.budget import slices
-from replication.load.unembedding import centres_logits
+from replication.load.unembedding import Unembedding, centres_logits
 
+TOP_TOKENS = (10, 50, 100, 500)
 # End states wait for their feature's other contexts in this many batches' worth of memory.
 WAITING_BATCHES = 8
 # Divergences are taken in float64, for this many of a feature's contexts at a time.
 DIVERGENCE_CONTEXTS = 16
 
 
-def measure(group: FeatureGroup) -> Columns:
-    parts = changes_in_logits(group)
-    columns = joined([on_host(describe(change, kl) | pairwise(change)) for change, kl in parts])
-    if "collateral" in group.columns:
-        with np.errstate(invalid="ignore"):  # A row of zeros has no effect to divide by.
-            columns["collateral_per_effect"] = group.columns["collateral"] / columns["effect"]
+def measure_logit(chunk: Chunk) -> Columns:
+    """A feature's direct logit effect: its direction times the unembedding."""
+    model = chunk.clean.inputs.model
+    unembed = Unembedding(model, chunk.study.process_unembedding)
+    return chunk.in_slices(
+        model.d_vocab, lambda rows: _sizes(unembed(chunk.added.directions[rows]))
+    )
+
+
+def _sizes(logits: Tensor) -> dict[str, Tensor]:
+    """The L2 norm and largest size; of each token's share of the sizes, the entropy and top k."""
+    sizes = logits.abs_()
+    shares = normalize(sizes, p=1, dim=1)
+    entropy = torch.special.entr(shares).sum(1)
+    largest = shares.topk(min(max(TOP_TOKENS), shares.shape[1])).values
+    return {
+        "logit_l2": sizes.norm(dim=1),
+        "logit_max": sizes.amax(1),
+        "logit_entropy": entropy,
+        "logit_effective_vocab": entropy.exp(),
+        **{f"logit_top{count}_mass": largest[:, :count].sum(1) for count in TOP_TOKENS},
+    }
+
+
+def measure_labels(chunk: Chunk) -> Columns:
+    """What steering does to the final token's logits. The paper calls these its labels."""
+    parts = changes_in_logits(chunk)
+    columns = joined(
+        [on_host(effect_and_stability(change, kl) | pairwise(change)) for change, kl in parts]
+    )
+    if "collateral" in chunk.columns:
+        columns |= per_effect(chunk.columns | columns, "collateral")
     return columns
 
 
-def changes_in_logits(group: FeatureGroup) -> Iterator[tuple[Tensor, Tensor]]:
+def changes_in_logits(chunk: Chunk) -> Iterator[tuple[Tensor, Tensor]]:
     """For a few features at a time, by their contexts: the change in logits, and its divergence."""
-    backend, budget = group.unsteered.clean.backend, group.budget
-    centred = centres_logits(backend.model, group.study.process_unembedding)
-    states_per_feature = 2 * group.contexts.shape[1]
+    backend, budget = chunk.clean.backend, chunk.clean.budget
+    centred = centres_logits(backend.model, chunk.study.process_unembedding)
+    states_per_feature = 2 * chunk.added.contexts.shape[1]
     at_a_time = budget.rows(max(1, states_per_feature * backend.end_width // WAITING_BATCHES))
 
     def logits(states: Tensor) -> Tensor:
         return backend.logits(states.flatten(0, 1)).reshape(*states.shape[:2], -1)
 
-    shared = None
-    for features in slices(len(group.features), at_a_time):
-        clean_states, steered_states = _end_states(group, features)
-        if group.unsteered.is_fresh and shared is None:
-            shared = logits(clean_states[:1])  # Every feature has the same contexts.
+    # Under screening every feature has the same contexts, whose clean logits are made once.
+    is_shared, shared = (chunk.added.contexts == chunk.added.contexts[0]).all(), None
+    for features in slices(len(chunk.features), at_a_time):
+        clean_states, steered_states = chunk.clean.end_states(chunk.added.of(features), chunk.stage)
+        if is_shared and shared is None:
+            shared = logits(clean_states[:1])
         for rows in budget.slices(len(clean_states), states_per_feature * backend.model.d_vocab):
             clean = logits(clean_states[rows]) if shared is None else shared
             steered = logits(steered_states[rows])
@@ -49,19 +76,6 @@ def changes_in_logits(group: FeatureGroup) -> Iterator[tuple[Tensor, Tensor]]:
             if centred:
                 change -= change.mean(-1, keepdim=True)
             yield change, kl
-
-
-def _end_states(group: FeatureGroup, features: slice) -> Tensor:
-    """Clean and steered, by features, by their contexts, by width."""
-    clean = group.unsteered.clean
-    vectors, contexts = group.vectors[features], group.contexts[features]
-    states = vectors.new_empty(2, contexts.size, clean.backend.end_width)
-    for window in clean.windows(group.stage):
-        unsteered = clean.backend.clean_end_states(window.records)
-        for batch in window.steered_end_states(vectors, contexts):
-            states[0, batch.pairs] = unsteered[batch.contexts]
-            states[1, batch.pairs] = batch.values
-    return states.view(2, *contexts.shape, -1)
 
 
 def divergence(clean: Tensor, steered: Tensor) -> Tensor:
@@ -75,7 +89,7 @@ def divergence(clean: Tensor, steered: Tensor) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def describe(change: Tensor, kl: Tensor) -> dict[str, Tensor]:
+def effect_and_stability(change: Tensor, kl: Tensor) -> dict[str, Tensor]:
     """Means over a feature's contexts, and the effect's coefficient of variation over them.
 
     `effect` is the L2 norm of the change, and `stability` its cosine with the mean change.
