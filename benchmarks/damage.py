@@ -17,8 +17,8 @@ from replication.device.settings import float32_on
 from replication.judge.assessment import Assessment
 from replication.load.model_files import ModelSource
 from replication.load.sites import Site
+from replication.ranking.generation import PROMPT_TOKENS, generate
 from replication.run_folder.store import RunFolder
-from replication.steer.generation import PROMPT_TOKENS, generate
 
 DOSES = [0.1, 0.4, 0.8]
 PYTHIA = "EleutherAI/pythia-70m-deduped"

@@ -17,7 +17,7 @@ from benchmarks.pages import FINDINGS, MEASURES, headline_cells, markdown_table,
 from replication import bundled
 from replication.documents import read_yaml
 from replication.judge.tables import read_table
-from replication.load.null_direction import null_share
+from replication.load.vectors import null_share
 
 GRID = bundled.FIXTURES / "grid"
 WEIGHTS = "sae_weights.safetensors"

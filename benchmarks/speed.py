@@ -17,10 +17,10 @@ from transformers import GPT2Config
 
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
-from replication.cache import Cache
 from replication.device.kernels import uses_onednn
 from replication.device.settings import choose_device, float32_on
 from replication.load.sae import load_dictionary
+from replication.run_folder.cache import Cache
 from replication.study.resolve import resolve_study
 from tests.oracle import Oracle, count_range
 

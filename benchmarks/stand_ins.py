@@ -96,7 +96,7 @@ def save_studies(
     torch.manual_seed(0)
     texts = Corpus(file=str(corpus))
     source = ModelSource(model)
-    tokens = take_contexts(texts, source.load_tokenizer(), "unpadded", 48, True, CONTEXTS)
+    tokens = take_contexts(texts, source.tokenizer, "unpadded", 48, True, CONTEXTS)
     with float32_on(device):
         sites = [Site.of(hook, "benchmark") for hook in hooks]
         streams = collect_streams(source.load(device), tokens[:FITTED_CONTEXTS], sites)

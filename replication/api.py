@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from replication.cache import Cache
 from replication.errors import ReplicationError
 from replication.files import expand_home
 from replication.judge import pooling
@@ -28,6 +27,7 @@ from replication.ranking.order import (
 )
 from replication.report.notebook import DisplayedAssessment
 from replication.run_folder import identity, store
+from replication.run_folder.cache import Cache
 from replication.study.corpus import check_corpus_file
 from replication.study.objects import plain_ids, split_objects
 from replication.study.resolve import resolve_for_directions, resolve_study
@@ -239,7 +239,7 @@ def rank_directions(
     from replication.device.settings import float32_on
 
     with float32_on(device) as chosen_device:
-        from replication.measure.directions import measure_directions
+        from replication.ranking.directions import measure_directions
 
         columns, random = measure_directions(directions, hook, resolved, chosen_device)
     table = rank_measured(columns, random, by).table
@@ -261,7 +261,7 @@ def generate(
     """
     path, ids = _path(run), plain_ids(features)
     loaded = {"model": model, "tokenizer": tokenizer}
-    _, given = split_objects({key: value for key, value in loaded.items() if value is not None})
+    given = {key: value for key, value in loaded.items() if value is not None}
     manifest, table = store.RunFolder(path).finished(), pd.read_csv(path / store.FEATURES)
     if "damage" not in table:
         raise ReplicationError(f"{path} has no dose to generate at; run with --measure damage")
@@ -270,7 +270,7 @@ def generate(
     from replication.device.settings import float32_on
 
     with float32_on(device) as chosen_device:
-        from replication.steer.generation import generate_for_run
+        from replication.ranking.generation import generate_for_run
 
         return generate_for_run(path, manifest, ids, given, chosen_device)
 

@@ -295,7 +295,7 @@ def train(
 @app.command()
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove them all.")] = False) -> None:
     """Show the cached clean passes."""
-    from replication.cache import GIGABYTE, Cache
+    from replication.run_folder.cache import GIGABYTE, Cache
 
     kept = Cache.of_user()
     if clear:

@@ -64,7 +64,7 @@ def final_streams(model, corpus, hooks, count=160, length=10):
     """The streams that SAEs of this model would be trained on, and whether they are centred."""
     texts = Corpus(file=str(corpus), longer_than=0)
     source = ModelSource(str(model))
-    tokens = take_contexts(texts, source.load_tokenizer(), "unpadded", length, True, count)
+    tokens = take_contexts(texts, source.tokenizer, "unpadded", length, True, count)
     loaded = source.load(torch.device("cpu"))
     streams = loaded.streams(tokens, [Site.of(hook, "test") for hook in hooks])
     return [(centre(s) if loaded.can_centre else s)[:, -1] for s in streams], loaded.can_centre

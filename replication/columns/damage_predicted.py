@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from replication.columns.damage import FITTED_CONTEXTS, DamageEvaluator, measure_damage
 from replication.device.budget import slices
 from replication.errors import ReplicationError, cause
 from replication.load.model import AFTER_FIRST_TOKEN
-from replication.load.null_direction import visible_units
+from replication.load.vectors import visible_units
 from replication.progress import track
 from replication.steer.clean_pass import CleanPass
-from replication.steer.evaluator import FITTED_CONTEXTS, DamageEvaluator, measure_damage
 from replication.steer.selection import PREDICTION_DRAWS, choose_directions
 from replication.study.schema import DOSE
 

@@ -3,7 +3,7 @@
 from torch.nn.functional import cosine_similarity
 
 from replication.columns.chunk import Chunk, Columns, on_host
-from replication.load.null_direction import null_share
+from replication.load.vectors import null_share
 
 
 def measure_crowding(chunk: Chunk) -> Columns:

@@ -4,8 +4,8 @@ import numpy as np
 
 from replication.columns.chunk import Chunk, Columns
 from replication.columns.firing import binary_entropy, entropy
+from replication.steer.activations import TokenActivations, Totals
 from replication.steer.selection import Ids, most_frequent
-from replication.steer.token_activations import TokenActivations, Totals
 
 # Co-activation is counted against this many of the SAE's most frequent features.
 PARTNERS = 2048

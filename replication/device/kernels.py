@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from replication.cache import Cache
 from replication.device.digest import digest
 from replication.files import write_text
+from replication.run_folder.cache import Cache
 
 # oneDNN must win by this much, so that noise in one timing cannot turn the choice.
 CLEAR_WIN = 1.25

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from replication.judge.claims import Half, Statistic, Term
 from replication.judge.tables import Table
-from replication.statistics.correlation import Correlation, mean_contrast
+from replication.statistics.correlation import Correlation, mean_contrast, superiority
 from replication.statistics.estimate import Estimate, Floats, UndefinedError
-from replication.statistics.groups import superiority
 from replication.statistics.prediction import FOLDS, held_out_predictions, residuals
 
 

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from replication import bundled
-from replication.cache import Cache
 from replication.documents import Count, Document, Index, Number, Text, read_yaml, validate
 from replication.errors import ReplicationError, cause
 from replication.files import replacing
@@ -12,6 +11,7 @@ from replication.judge.claims import Statistic
 from replication.judge.estimates import estimate
 from replication.judge.tables import Table, read_table
 from replication.progress import say
+from replication.run_folder.cache import Cache
 from replication.statistics.estimate import UndefinedError
 
 LIST_FILE = bundled.FIXTURES / "published.yaml"

@@ -1,6 +1,5 @@
 """Load what a study names, and refuse parts that do not belong together. Cheap checks go first."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,17 @@ import torch
 from torch import Tensor
 
 from replication.device.digest import tokens_digest
-from replication.device.kernels import fuse_gelus
 from replication.errors import ReplicationError
 from replication.load.contexts import take_contexts
-from replication.load.cosines import largest_cosines
 from replication.load.model import Model
 from replication.load.model_files import OpenedModel, official_name
 from replication.load.sae import Dictionary, load_dictionary
 from replication.load.sae_files import recorded_revision, share_threshold
-from replication.load.sites import Site, check_sites
+from replication.load.sites import Site
 from replication.load.texts import read_texts
-from replication.load.user_model import open_model
-from replication.load.wrappers import is_bridge
+from replication.load.user_model import is_bridge, open_model
+from replication.load.vectors import largest_cosines
+from replication.study.resolve import ResolvedStudy
 from replication.study.schema import NEIGHBOURS, ROLES, Known, Study
 
 KNOWN_TOLERANCE = 1e-4
@@ -63,77 +61,66 @@ class Inputs:
         return hashes | {"tokens": tokens_digest(self.tokens)}
 
 
-def load_inputs(study: Study, given: Mapping[str, object], device: torch.device) -> Inputs:
-    """`given` holds what the caller has already loaded, by the study's key, and `tokenizer`."""
-    steered, downstream = _load_saes(study, given, device)
-    saes = (steered, downstream) if downstream else (steered,)
+def load_inputs(resolved: ResolvedStudy, device: torch.device) -> Inputs:
+    study = resolved.study
+    saes = _saes_if_corpus_is_there(resolved, device)
+    steered, downstream = saes[0], saes[1] if study.downstream else None
     _check_known_values(steered, study.known)
-    is_on_hub = "model" not in given and not Path(study.model).is_dir()
+    is_on_hub = "model" not in resolved.objects and not Path(study.model).is_dir()
     revision = study.revision or (_recorded_revision(saes, study.model) if is_on_hub else None)
-    source = open_model(study.model, revision, given)
-    if downstream:
-        check_sites(steered.site, last := downstream.site, source.block_count)
-    else:
-        steered.site.check_within(source.block_count, "steered: its hook")
-        last = Site(min(int(steered.site.depth), source.block_count - 1), "post")
-    source.check_context_length(study.context_tokens)
+    source = open_model(study.model, revision, resolved.objects)
+    source.check_fits([sae.site for sae in saes], study.context_tokens)
     _check_width(saes, source, getattr(source.config, "hidden_size", None))
     trained_on = _other_model(study, saes, source, revision)
     if isinstance(study.features, list) and study.features[-1] >= steered.d_sae:
         raise ReplicationError(
             f"features: no feature {study.features[-1]}; {steered.label} has {steered.d_sae}"
         )
-
-    tokenizer = source.load_tokenizer()
-    bos = _opens_with_bos(study, steered, saes[-1])
+    tokenizer, bos = source.tokenizer, _opens_with_bos(study, steered, saes[-1])
     tokens = take_contexts(
         study.corpus, tokenizer, study.cut, study.context_tokens, bos, study.contexts
     )
+
+    own_block = Site(min(int(steered.site.depth), source.block_count - 1), "post")
+    last = downstream.site if downstream else own_block
     model = source.load(device, None if study.needs_whole_model else last.block + 1)
     _check_width(saes, source, model.d_model)
-    model.check_tokens(tokens)
-    model.locate([steered.site, last])
-    has_no_mean = is_bridge(given.get("model")) and model.is_centred
+    model.prepare([steered.site, last], tokens)
+    has_no_mean = is_bridge(resolved.objects.get("model")) and model.is_centred
     centred = model.can_centre and _is_centred(study, saes, has_no_mean)
-    fuse_gelus(model.module)
     return Inputs(
         model, tokenizer, steered, downstream, last, centred, bos, revision, trained_on, tokens
     )
 
 
-def load_study_sae(
-    study: Study, role: str, given: Mapping[str, object], device: torch.device
-) -> Dictionary:
-    """The study's steered or downstream SAE, with the threshold that the study gives it."""
-    source = getattr(study, role)
-    dictionary = load_dictionary(source, role, device, given.get(role))
-    if study.shared_threshold:
-        share_threshold(dictionary.sae, source, dictionary.label)
-    return dictionary
-
-
-def _load_saes(
-    study: Study, given: Mapping[str, object], device: torch.device
-) -> tuple[Dictionary, Dictionary | None]:
-    """The SAEs, or one error that says whether the corpus is missing too."""
-    problems = []
+def load_saes(resolved: ResolvedStudy, device: torch.device) -> dict[str, Dictionary]:
+    """By role: the steered SAE and, if the study has one, the downstream SAE."""
     saes = {}
+    for role in ROLES:
+        if source := getattr(resolved.study, role):
+            saes[role] = load_dictionary(source, role, device, resolved.objects.get(role))
+            if resolved.study.shared_threshold:
+                share_threshold(saes[role].sae, source, saes[role].label)
+    return saes
+
+
+def _saes_if_corpus_is_there(resolved: ResolvedStudy, device: torch.device) -> list[Dictionary]:
+    """The SAEs, or one error that names all that cannot be had."""
+    problems = []
     try:
-        for role, source in (("steered", study.steered), ("downstream", study.downstream)):
-            if source is not None:
-                saes[role] = load_study_sae(study, role, given, device)
+        saes = load_saes(resolved, device)
     except ReplicationError as error:
         problems.append(str(error))
     try:
-        next(read_texts(study.corpus), None)
+        next(read_texts(resolved.study.corpus), None)
     except ReplicationError as error:
         problems.append(str(error))
     if problems:
         raise ReplicationError("; and ".join(problems))
-    return saes["steered"], saes.get("downstream")
+    return list(saes.values())
 
 
-def _check_width(saes: tuple[Dictionary, ...], source: OpenedModel, width: int | None) -> None:
+def _check_width(saes: list[Dictionary], source: OpenedModel, width: int | None) -> None:
     for dictionary in saes:
         if width is not None and (d_in := dictionary.sae.cfg.d_in) != width:
             raise ReplicationError(
@@ -147,7 +134,7 @@ def _is_same_model(ours: str, theirs: str) -> bool:
     return len({official_name(name).split("/")[-1].lower() for name in (ours, theirs)}) == 1
 
 
-def _recorded_revision(saes: tuple[Dictionary, ...], model: str) -> str | None:
+def _recorded_revision(saes: list[Dictionary], model: str) -> str | None:
     """The first that an SAE of this model records. `_other_model` holds the other SAE to it."""
     for dictionary in saes:
         theirs, revision = dictionary.metadata.model_name, recorded_revision(dictionary.sae)
@@ -157,7 +144,7 @@ def _recorded_revision(saes: tuple[Dictionary, ...], model: str) -> str | None:
 
 
 def _other_model(
-    study: Study, saes: tuple[Dictionary, ...], source: OpenedModel, revision: str | None
+    study: Study, saes: list[Dictionary], source: OpenedModel, revision: str | None
 ) -> str | None:
     """What an SAE was trained on, if that is another model or revision and the study allows it."""
     ours = source.hub_name
@@ -193,44 +180,32 @@ def _opens_with_bos(study: Study, steered: Dictionary, downstream: Dictionary) -
     return False not in said
 
 
-def _is_centred(study: Study, saes: tuple[Dictionary, ...], has_no_mean: bool) -> bool:
-    """`has_no_mean` says that the model is a bridge whose weights are centred."""
-    if has_no_mean:
-        _refuse_raw_readers(study, saes)
-        return True
-    centred = study.centred
-    for dictionary in saes:
-        loaded_with = dictionary.metadata.model_from_pretrained_kwargs
-        if loaded_with is None:
-            if study.centred is None:
-                raise ReplicationError(
-                    f"{dictionary.label} does not say whether it reads a centred stream "
-                    "(center_writing_weights); pass --centred, as the gpt2-small-res-jb and "
-                    "pythia-70m-deduped-res-sm SAEs need, or --no-centred"
-                )
-            continue
+def _is_centred(study: Study, saes: list[Dictionary], has_no_mean: bool) -> bool:
+    """What the study, the SAEs and the model agree on. `has_no_mean`: it is a centred bridge."""
+    says = {
+        "the model's centred weights": has_no_mean or None,
+        "the setting 'centred'": study.centred,
+    }
+    is_settled = has_no_mean or study.centred is not None
+    for sae in saes:
+        loaded_with = sae.metadata.model_from_pretrained_kwargs
+        if loaded_with is None and not is_settled:
+            raise ReplicationError(
+                f"{sae.label} does not say whether it reads a centred stream "
+                "(center_writing_weights); pass --centred, as the gpt2-small-res-jb and "
+                "pythia-70m-deduped-res-sm SAEs need, or --no-centred"
+            )
         # sae_lens loads a model unprocessed unless told otherwise, so {} is weak evidence of raw.
-        says = bool(loaded_with.get("center_writing_weights", study.centred))
-        if centred is not None and says != centred:
+        unsaid = None if is_settled else False
+        says[sae.label] = (loaded_with or {}).get("center_writing_weights", unsaid)
+    (first, centred), *others = [(who, bool(it)) for who, it in says.items() if it is not None]
+    for who, theirs in others:
+        if theirs != centred:
             raise ReplicationError(
-                f"{dictionary.label} has center_writing_weights={says}, which contradicts "
-                + ("the other SAE" if study.centred is None else "the setting 'centred'")
+                f"{who} asks for a stream that is {'' if theirs else 'not '}centred "
+                f"(center_writing_weights={theirs}), which contradicts {first}"
             )
-        centred = says
-    return bool(centred)
-
-
-def _refuse_raw_readers(study: Study, saes: tuple[Dictionary, ...]) -> None:
-    says = {"the setting 'centred'": study.centred}
-    for dictionary in saes:
-        loaded_with = dictionary.metadata.model_from_pretrained_kwargs or {}
-        says[dictionary.label] = loaded_with.get("center_writing_weights")
-    for reader, centred in says.items():
-        if centred is False:
-            raise ReplicationError(
-                f"{reader} asks for a stream that is not centred, and the model's weights are "
-                "centred; load it with center_writing_weights=False, or give its name"
-            )
+    return centred
 
 
 def _check_known_values(dictionary: Dictionary, known: Known) -> None:

@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 from transformers.pytorch_utils import Conv1D
 
 from replication.device.digest import digest
+from replication.device.kernels import fuse_gelus
 from replication.errors import ReplicationError, cause
 from replication.load import hooks
 from replication.load.hooks import BlockCall, Hook, StopForward
@@ -91,6 +92,12 @@ class Model:
     def all_logits(self, tokens: Tensor) -> Tensor:
         logits: Tensor = self.module(input_ids=tokens, use_cache=False, return_dict=True).logits
         return logits
+
+    def prepare(self, sites: Sequence[Site], tokens: Tensor) -> None:
+        """Get ready to be hooked at these sites, and to run on these tokens, as fast as it can."""
+        self.check_tokens(tokens)
+        self.locate(sites)
+        fuse_gelus(self.module)
 
     def check_tokens(self, tokens: Tensor) -> None:
         if tokens.max() >= self.d_vocab:

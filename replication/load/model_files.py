@@ -1,8 +1,10 @@
 """Loading a Hugging Face model in float32, straight to its device and only as deep as needed."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,9 @@ from torch import nn
 from transformer_lens.supported_models import MODEL_ALIASES
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from replication.errors import ReplicationError
-from replication.load.hub import loading
+from replication.errors import ReplicationError, loading
 from replication.load.model import Model
+from replication.load.sites import Site
 
 
 def official_name(name: str) -> str:
@@ -33,13 +35,23 @@ class OpenedModel(ABC):
         self._blocks_path = self._find_blocks()
         self.block_count = len(skeleton.get_submodule(self._blocks_path))
 
-    def check_context_length(self, tokens: int) -> None:
-        most = getattr(self.config, "max_position_embeddings", None) or tokens
-        if 0 < most < tokens:
+    def check_fits(self, sites: Sequence[Site], context_tokens: int) -> None:
+        """Refuse sites out of order or past the last block, and contexts that are too long."""
+        if len(sites) > 1 and sites[0].depth >= sites[1].depth:
+            raise ReplicationError(
+                "the SAEs are in the wrong order: the downstream site must come after the steered"
+            )
+        if (block := sites[-1].block) >= self.block_count:
+            raise ReplicationError(
+                f"hook: block {block} lies beyond the model's {self.block_count} blocks"
+            )
+        most = getattr(self.config, "max_position_embeddings", None) or context_tokens
+        if 0 < most < context_tokens:
             raise ReplicationError(f"context_tokens: the model reads at most {most} tokens")
 
+    @property
     @abstractmethod
-    def load_tokenizer(self) -> Any: ...
+    def tokenizer(self) -> Any: ...
 
     def load(self, device: torch.device, blocks: int | None = None) -> Model:
         """The model with all its blocks, or with the first `blocks` where it runs that way."""
@@ -102,7 +114,8 @@ class ModelSource(OpenedModel):
                 )
         super().__init__(label, name, skeleton)
 
-    def load_tokenizer(self) -> Any:
+    @cached_property
+    def tokenizer(self) -> Any:
         with loading(f"the tokenizer of {self.label}"):
             tokenizer = AutoTokenizer.from_pretrained(self._origin, **self._hub)
         # Without tokenizer files, transformers makes up one that knows only special tokens.

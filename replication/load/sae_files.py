@@ -21,9 +21,8 @@ from sae_lens.loading.pretrained_sae_loaders import (
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 from sae_lens.registry import SAE_CLASS_REGISTRY, SAE_TRAINING_CLASS_REGISTRY
 
-from replication.errors import ReplicationError
+from replication.errors import ReplicationError, loading
 from replication.files import expand_home
-from replication.load.hub import loading
 from replication.load.sites import BLOCK_MODULE
 
 CONFIG, SAELENS_WEIGHTS, SPARSIFY_WEIGHTS = "cfg.json", "sae_weights.safetensors", "sae.safetensors"

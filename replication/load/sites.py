@@ -38,19 +38,7 @@ class Site:
             return cls(int(block[1]), "post")
         return cls.of(name, origin)
 
-    def check_within(self, blocks: int, what: str) -> None:
-        if self.block >= blocks:
-            raise ReplicationError(f"{what} lies beyond the model's {blocks} blocks")
-
     @property
     def depth(self) -> float:
         """How many blocks lie before it."""
         return self.block + {"pre": 0, "mid": 0.5, "post": 1}[self.place]
-
-
-def check_sites(steered: Site, downstream: Site, blocks: int) -> None:
-    if steered.depth >= downstream.depth:
-        raise ReplicationError(
-            "the SAEs are in the wrong order: the downstream site must come after the steered one"
-        )
-    downstream.check_within(blocks, "downstream: its hook")

@@ -13,8 +13,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from replication.errors import ReplicationError, suggestion
-from replication.load.hub import loading
+from replication.errors import ReplicationError, loading, suggestion
 from replication.study.corpus import DEFAULT_FIELD, Corpus
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replication.cache import Cache
 from replication.columns.chunk import Columns
+from replication.columns.damage import FITTED_CONTEXTS, measure_baseline
 from replication.columns.damage_predicted import predict_damage
 from replication.device.digest import tokens_digest
 from replication.errors import ReplicationError
@@ -20,10 +20,10 @@ from replication.measure.runner import TOP_CONTEXTS, Runner
 from replication.measure.variants import add_variants
 from replication.progress import Stopwatch, say
 from replication.run_folder import identity, store
+from replication.run_folder.cache import Cache
 from replication.run_folder.manifest import Manifest, RunSummary
 from replication.run_folder.store import RunFolder, table_of
 from replication.steer import selection
-from replication.steer.evaluator import FITTED_CONTEXTS, measure_baseline
 from replication.study.resolve import ResolvedStudy
 
 DEFAULT_PARENT = Path("runs")
@@ -43,7 +43,7 @@ def measured(
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     say(f"Measuring {resolved.name} on {where}.")
     with stopwatch("loading"):
-        inputs = load_inputs(study, resolved.objects, device)
+        inputs = load_inputs(resolved, device)
         hashes, fresh_tokens = inputs.hashes(study.needs_whole_model), None
         if "screening" in study.families:
             fresh_tokens = screening.fresh_contexts(study, inputs)

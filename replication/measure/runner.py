@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replication.cache import Cache
 from replication.columns.chunk import Chunk, Columns, joined
+from replication.columns.damage import DamageEvaluator
 from replication.columns.families import FAMILIES, Family
 from replication.device.budget import slices
 from replication.device.digest import digest
@@ -20,13 +20,13 @@ from replication.files import replacing
 from replication.load.inputs import Inputs
 from replication.progress import Stopwatch, say
 from replication.run_folder import identity
+from replication.run_folder.cache import Cache
 from replication.run_folder.manifest import BackendChoice
 from replication.steer import selection
 from replication.steer.backend import Backend
 from replication.steer.batches import Interventions
 from replication.steer.choice import choose_backend
 from replication.steer.clean_pass import CleanPass
-from replication.steer.evaluator import DamageEvaluator
 from replication.steer.selection import Ids
 from replication.study.schema import Study
 

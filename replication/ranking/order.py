@@ -126,7 +126,7 @@ def rank_dictionary(
     from replication.device.settings import float32_on  # It imports torch.
 
     with float32_on(device) as chosen:
-        from replication.measure.dictionary import dictionary_crowding
+        from replication.ranking.dictionary import dictionary_crowding
 
         table, neuronpedia_id = dictionary_crowding(source, given, features, chosen)
     return _ordered(with_links(table, neuronpedia_id), "crowding")

@@ -1,1 +1,1 @@
-"""Run folders: what measuring writes and judging reads."""
+"""What measuring leaves on disk: run folders, and the cache of clean passes."""

@@ -10,10 +10,12 @@ from typing import Any
 import xxhash
 
 from replication import __version__, bundled
-from replication.run_folder.manifest import MEASUREMENT
+from replication.errors import ReplicationError
+from replication.run_folder.manifest import MEASUREMENT, Manifest
+from replication.study.corpus import DEFAULT_FIELD
 from replication.study.options import flag, to_command_line
-from replication.study.resolve import ResolvedStudy
-from replication.study.schema import WEIGHT_KEYS
+from replication.study.resolve import CORPUS_OPTIONS, ResolvedStudy, resolve_study
+from replication.study.schema import WEIGHT_KEYS, Study
 
 LIBRARIES = ("torch", "sae_lens", "transformers", "numpy")
 # Weights and text identify a run by their content, and the rest of these change no number.
@@ -42,6 +44,29 @@ def recorded_study(resolved: ResolvedStudy, **decided: object) -> dict[str, Any]
         if holder[key] and Path(holder[key]).is_relative_to(bundled.FIXTURES):
             holder[key] = Path(holder[key]).relative_to(bundled.FIXTURES.parent).as_posix()
     return study
+
+
+def study_of_run(manifest: Manifest, given: Mapping[str, Any]) -> ResolvedStudy:
+    """A run's study again, with the names or objects `given` in place of those it recorded."""
+    keys = {key: value for key, value in manifest.study.items() if key in Study.model_fields}
+    for key in WEIGHT_KEYS:
+        if key in given and not keys.get(key):
+            raise ReplicationError(f"{key}: the run was measured without one")
+        keys[key] = given.get(key, _located(keys.get(key)))
+    if "model" in given and given["model"] != manifest.study.get("model"):
+        keys["revision"] = None  # It belongs to the name on the Hub.
+    corpus, texts = dict(keys.get("corpus", {})), given.get("corpus")
+    if corpus.get("field") == DEFAULT_FIELD:  # Format 1 wrote it out, even for plain text.
+        del corpus["field"]
+    if isinstance(texts, str | Path | None):
+        keys["corpus"] = corpus | {"file": str(texts) if texts else _located(corpus.get("file"))}
+    else:
+        keys |= {key: corpus.get(key) for key in CORPUS_OPTIONS} | {"corpus": texts}
+    return resolve_study(**keys, tokenizer=given.get("tokenizer"))
+
+
+def _located(name: str | None) -> str | None:
+    return str(bundled.FIXTURES.parent / name) if name and name.startswith("fixtures/") else name
 
 
 def command(resolved: ResolvedStudy, device: object, out: Path | None, probe: bool = False) -> str:

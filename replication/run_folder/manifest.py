@@ -88,3 +88,16 @@ class Manifest(BaseModel):
     """The SHA-256 of each file that the run wrote."""
     probes: dict[str, MeasuredVariant] = {}
     """What `replication probe` measured, by the suffix of its columns."""
+
+
+def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A manifest of an earlier format, in today's. The file itself is never rewritten."""
+    if manifest.get("format_version") != 1:
+        return manifest
+    new = manifest | {"format_version": 2, "measurement": 1}
+    if isinstance(findings := manifest.get("findings"), dict):
+        # Replay was the only backend, and was never compared with the plain one.
+        new["findings"] = findings | {"backend": {"name": "replay"}}
+    if manifest.get("probes"):
+        new["command"] = str(new.get("command")).replace("replication run", "replication probe", 1)
+    return new

@@ -17,8 +17,7 @@ from replication.documents import validate
 from replication.errors import ReplicationError, cause
 from replication.files import UNFINISHED_SUFFIX, replacing, write_text
 from replication.progress import say
-from replication.run_folder.manifest import FORMAT_VERSION, MEASUREMENT, Manifest
-from replication.run_folder.migrations import migrated
+from replication.run_folder.manifest import FORMAT_VERSION, MEASUREMENT, Manifest, migrated
 
 MANIFEST = "manifest.json"
 FEATURES = "features.csv"
@@ -72,11 +71,11 @@ class RunFolder:
         if not path.is_file():
             return None
         try:
-            data = migrated(json.loads(path.read_bytes()))
+            data = json.loads(path.read_bytes())
         except ValueError as error:
             raise ReplicationError(f"{path}: not valid JSON: {cause(error)}") from error
-        version = data.get("format_version") if isinstance(data, dict) else None
-        if version != FORMAT_VERSION:
+        data = migrated(data) if isinstance(data, dict) else {}
+        if (version := data.get("format_version")) != FORMAT_VERSION:
             raise ReplicationError(
                 f"{path}: format_version is {version}, and this release reads "
                 f"1 to {FORMAT_VERSION}; if a later release wrote it, upgrade"

@@ -12,9 +12,8 @@ from replication.errors import ReplicationError, cause
 from replication.load.inputs import Inputs
 from replication.progress import say
 from replication.run_folder.manifest import BackendChoice
-from replication.steer.backend import Backend
+from replication.steer.backend import Backend, Plain
 from replication.steer.batches import MOST_VECTORS_IN_A_ROW
-from replication.steer.plain import Plain
 from replication.steer.replay import Replay
 from replication.study.schema import Study
 

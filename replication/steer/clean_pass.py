@@ -8,21 +8,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from replication.cache import Cache
 from replication.device.budget import Budget
 from replication.errors import ReplicationError
 from replication.load.inputs import Inputs
 from replication.load.model import centre
 from replication.load.sae import Dictionary
 from replication.progress import Stopwatch
+from replication.run_folder.cache import Cache
 from replication.run_folder.manifest import Health
-from replication.steer.activations import FeatureActivations, encode_streams
+from replication.steer.activations import FeatureActivations, TokenActivations, encode_streams
 from replication.steer.backend import Backend
 from replication.steer.batches import Interventions, SteeredPairs, steer_pairs
 from replication.steer.panel import Changes, floats_per_context, panel_of
 from replication.steer.records import Records
 from replication.steer.selection import most_frequent
-from replication.steer.token_activations import TokenActivations
 from replication.study.schema import ROLES
 
 

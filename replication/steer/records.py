@@ -14,12 +14,12 @@ import xxhash
 from rich.filesize import decimal
 from torch import Tensor
 
-from replication.cache import Cache
 from replication.device.budget import FLOAT_BYTES, Budget, slices
 from replication.device.digest import digest
 from replication.errors import ReplicationError
 from replication.files import replacing
 from replication.progress import track
+from replication.run_folder.cache import Cache
 from replication.run_folder.manifest import MEASUREMENT
 from replication.steer.backend import Backend
 

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from replication.device.budget import slices
 from replication.errors import ReplicationError
-from replication.load.cosines import largest_cosines
+from replication.load.vectors import largest_cosines
 from replication.steer.activations import FIRES_ABOVE, FeatureActivations
 from replication.study.schema import Study
 

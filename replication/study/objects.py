@@ -39,6 +39,11 @@ def split_objects(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return values, objects
 
 
+def is_placeholder(name: str | None) -> bool:
+    """Whether a study's key stands for an object that was given in Python."""
+    return str(name).endswith(" given in Python>")
+
+
 def plain_ids(features: Iterable[Any]) -> list[int]:
     """Feature ids from any container of integers."""
     ids = _plain(features)

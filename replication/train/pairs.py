@@ -20,7 +20,6 @@ from torch import Tensor
 
 from replication.device.budget import Budget, slices
 from replication.device.digest import tokens_digest
-from replication.device.kernels import fuse_gelus
 from replication.device.settings import float32_on
 from replication.errors import ReplicationError, cause
 from replication.load.contexts import cut_contexts
@@ -28,7 +27,7 @@ from replication.load.model import Model, centre
 from replication.load.model_files import ModelSource
 from replication.load.sae import Dictionary
 from replication.load.sae_files import CONFIG, quiet_sae_lens
-from replication.load.sites import Site, check_sites
+from replication.load.sites import Site
 from replication.progress import say, track
 from replication.steer.activations import encode_streams
 from replication.study.schema import ROLES
@@ -77,11 +76,10 @@ def _train_missing(recipes: Mapping[Path, Recipe], device: torch.device) -> None
     hooks = dict(zip(ROLES, (shared.steered_hook, shared.downstream_hook), strict=True))
     sites = {role: Site.of(hook, role) for role, hook in hooks.items()}
     source = ModelSource(shared.model)
-    check_sites(sites["steered"], sites["downstream"], source.block_count)
-    source.check_context_length(shared.context_tokens)
+    source.check_fits(list(sites.values()), shared.context_tokens)
     d_model = source.config.hidden_size
     _check_room_for_saes(missing, d_model, device)
-    contexts = _contexts(shared, source.load_tokenizer())
+    contexts = _contexts(shared, source.tokenizer)
     roles = [role for role in ROLES if any(folder.name == role for folder in missing)]
     _check_memory(
         4 * len(roles) * contexts[:, 1:].numel() * d_model,
@@ -102,7 +100,7 @@ def _train_missing(recipes: Mapping[Path, Recipe], device: torch.device) -> None
     held_out = math.ceil(HELD_OUT_SHARE * len(contexts)) * (shared.context_tokens - 1)
 
     model = source.load(device, sites["downstream"].block + 1)
-    fuse_gelus(model.module)
+    model.prepare(list(sites.values()), contexts)
     for folder in missing:
         folder.parent.mkdir(parents=True, exist_ok=True)
     streams = collect_streams(model, contexts, [sites[role] for role in roles])

@@ -14,23 +14,17 @@ from replication import bundled
 from replication.device.digest import tokens_digest
 from replication.errors import ReplicationError, cause
 from replication.load.contexts import take_contexts
-from replication.load.inputs import load_study_sae
+from replication.load.inputs import load_saes
 from replication.load.model import Model
 from replication.load.sae import Dictionary
 from replication.load.user_model import open_model
 from replication.run_folder import identity, store
 from replication.run_folder.manifest import MEASUREMENT, Manifest
-from replication.study.corpus import DEFAULT_FIELD, check_corpus_file
-from replication.study.resolve import resolve_study
+from replication.study.corpus import check_corpus_file
+from replication.study.objects import is_placeholder
 from replication.study.schema import WEIGHT_KEYS, Study
 from replication.verification.result import Check
 
-# The keys of a study that bear on what is recomputed.
-SETTINGS = (
-    *("revision", "centred", "bos", "shared_threshold", "cut", "contexts", "context_tokens"),
-    *("features", "group_size", "panel", "seed", "alpha", "directions", "threshold", "neighbours"),
-    *("doses", "damage_contexts", "damage_tokens"),
-)
 # A hash covers a configuration, whose keys change between versions of the library that reads it.
 READERS = {"model": "transformers", "steered": "sae_lens", "downstream": "sae_lens"}
 
@@ -54,52 +48,23 @@ def reload(
     path: Path, manifest: Manifest, given: Mapping[str, Any], device: torch.device
 ) -> Reloaded:
     """`given` has names, folders or loaded objects in place of those that the manifest names."""
-    resolved = resolve_study(**_options(path, manifest, given))
-    study, objects, saes = resolved.study, resolved.objects, {}
-    arrays = _read_arrays(path / store.DETAILS) | _read_arrays(path / store.SELECTION)
-    try:
-        for role, name in (("steered", study.steered), ("downstream", study.downstream)):
-            if name is not None:
-                saes[role] = load_study_sae(study, role, objects, device)
-        role = "model"
-        source = open_model(study.model, study.revision, objects)
-        tokenizer, model = source.load_tokenizer(), source.load(device)
-    except ReplicationError as error:
-        if role in given:
-            raise
-        raise ReplicationError(f"{error}; if it is elsewhere now, give --{role}") from error
-    return Reloaded(manifest, study, arrays, model, tokenizer, saes, "corpus" in given)
-
-
-def _options(path: Path, manifest: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
-    recorded = manifest.study
-    options = {key: recorded.get(key) for key in SETTINGS}
+    resolved = identity.study_of_run(manifest, given)
+    study = resolved.study
     for key in WEIGHT_KEYS:
-        if key not in given and str(recorded.get(key)).startswith("<"):
+        if key not in given and is_placeholder(getattr(study, key)):
             raise ReplicationError(
                 f"{path}: its {key} was given in Python; pass it again, as "
                 f"replication.verify(run, {key}=...), or name its folder with --{key}"
             )
-        if key in given and not recorded.get(key):
-            raise ReplicationError(f"{key}: {path} was measured without one")
-        options[key] = given.get(key, _located(recorded.get(key)))
-    if "model" in given and given["model"] != recorded.get("model"):
-        options["revision"] = None  # It belongs to the name on the Hub.
-    corpus, texts = dict(recorded.get("corpus", {})), given.get("corpus")
-    if corpus.get("field") == DEFAULT_FIELD:  # Format 1 wrote it out, even for plain text.
-        del corpus["field"]
-    if texts is None:
-        options["corpus"] = corpus | {"file": _located(corpus.get("file"))}
-    elif isinstance(texts, str | Path):
-        options["corpus"] = corpus | {"file": str(texts)}
-    else:
-        options |= {key: corpus.get(key) for key in ("field", "longer_than")} | {"corpus": texts}
-    return options | {"tokenizer": given.get("tokenizer")}
-
-
-def _located(name: str | None) -> str | None:
-    """A manifest names the package's own fixtures without the place where it was installed."""
-    return str(bundled.FIXTURES.parent / name) if name and name.startswith("fixtures/") else name
+    arrays = _read_arrays(path / store.DETAILS) | _read_arrays(path / store.SELECTION)
+    try:
+        saes = load_saes(resolved, device)
+        source = open_model(study.model, study.revision, resolved.objects)
+        tokenizer, model = source.tokenizer, source.load(device)
+    except ReplicationError as error:
+        advice = "if it has moved, give --steered, --downstream or --model"
+        raise ReplicationError(f"{error}; {advice}") from error
+    return Reloaded(manifest, study, arrays, model, tokenizer, saes, "corpus" in given)
 
 
 def _read_arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -141,7 +106,7 @@ def check_tokens(run: Reloaded) -> tuple[list[Check], list[str]]:
         return [Check("tokens", False, f"those of {store.SELECTION} lack the run's hash.")], []
     hashed = [Check("tokens", True, "they have the run's hash.")]
     unknown = "that the tokens are the corpus's"
-    if str(run.manifest.study["corpus"]["file"]).startswith("<") and not run.is_corpus_given:
+    if is_placeholder(study.corpus.file) and not run.is_corpus_given:
         return hashed, [f"{unknown}: it was given in Python; pass it as corpus="]
     try:
         check_corpus_file(study.corpus)

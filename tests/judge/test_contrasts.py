@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 from replication.judge.claims import Statistic, load_claims
 from replication.judge.estimates import estimate, papers_estimate, points
 from replication.judge.tables import table_of_frame
-from replication.statistics import bootstrap
+from replication.statistics import estimate as resampling
 
 TARGETS = ["first", "second"]
 
@@ -37,7 +37,7 @@ def held_out(predictors, target, with_intercept=False):
 
 @pytest.mark.parametrize("baseline", [["size"], None])
 def test_a_contrast_is_the_mean_over_its_targets(baseline, monkeypatch):
-    monkeypatch.setattr(bootstrap, "MOST_RESAMPLES", 600)
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 600)
     other = {"minus": {"predictors": baseline}} if baseline else {"regressed_out": ["size"]}
     statistic = Statistic(predictors=["a", "b"], targets=TARGETS, **other)
     found = estimate(statistic, table_of_frame(frame()))
@@ -80,7 +80,7 @@ def test_the_papers_estimate_keeps_each_folds_intercept():
 
 @pytest.mark.slow
 def test_a_large_set_of_noise_does_not_beat_a_small_one(monkeypatch):
-    monkeypatch.setattr(bootstrap, "MOST_RESAMPLES", 400)
+    monkeypatch.setattr(resampling, "MOST_RESAMPLES", 400)
     large, targets = [f"x{i}" for i in range(21)], [f"y{i}" for i in range(8)]
     statistic = Statistic(predictors=large, targets=targets, minus={"predictors": large[:2]})
     noise = np.random.default_rng(0).normal(size=(20, 300, 29))

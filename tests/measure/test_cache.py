@@ -4,7 +4,7 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from replication.cache import Cache
+from replication.run_folder.cache import Cache
 from replication.steer.replay import Replay
 from tests.builders import measured, save_study
 

@@ -9,10 +9,10 @@ from scipy import sparse
 from transformers import AutoTokenizer
 
 import replication
+from replication.columns import damage as product
 from replication.device.budget import Budget
 from replication.load.sae import load_dictionary
-from replication.measure.directions import _as_rows
-from replication.steer import evaluator as product
+from replication.ranking.directions import _as_rows
 from replication.steer.all_positions import SkippingPasses
 from tests.builders import save_study
 from tests.measure.conftest import assert_same_table

@@ -10,7 +10,7 @@ from scipy import sparse, stats
 from replication.columns import firing
 from replication.device import largest
 from replication.device.budget import Budget
-from replication.load import cosines
+from replication.load import vectors
 from replication.load.sae import Dictionary
 from replication.steer.activations import FeatureActivations, encode_streams
 from tests.builders import fitted_sae, save_study
@@ -29,14 +29,14 @@ def all_cosines(decoder):
 
 @pytest.mark.parametrize("count", [1, 3, 20, 200])
 def test_cosines_in_tiles_are_those_of_the_whole_matrix(count, monkeypatch):
-    monkeypatch.setattr(cosines, "TILE", 28)
+    monkeypatch.setattr(vectors, "TILE", 28)
     monkeypatch.setattr(largest, "BUNDLE", 2)
     decoder = fitted_sae(STREAM).W_dec.data
     decoder[5] = -2 * decoder[40]  # A twin is a neighbour; a row itself is not.
     expected = all_cosines(decoder)[:, : min(count, 95)]
-    assert cosines.largest_cosines_of_all(decoder, count) == pytest.approx(expected, abs=1e-5)
+    assert vectors.largest_cosines_of_all(decoder, count) == pytest.approx(expected, abs=1e-5)
     ids = np.arange(96)[::-2].copy()
-    found = cosines.largest_cosines(decoder[ids], decoder, count, ids)
+    found = vectors.largest_cosines(decoder[ids], decoder, count, ids)
     assert found == pytest.approx(expected[ids], abs=1e-5)
 
 

@@ -46,7 +46,7 @@ def test_the_shipped_pair_is_of_the_published_family(run_of):
 
 
 def test_the_shipped_text_has_full_and_short_texts():
-    tokenizer = ModelSource(MINI.model).load_tokenizer()
+    tokenizer = ModelSource(MINI.model).tokenizer
     cuts = {
         cut: list(cut_contexts(MINI.corpus, tokenizer, cut, 48, True))
         for cut in ("unpadded", "padded")

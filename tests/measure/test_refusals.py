@@ -76,7 +76,7 @@ def test_an_unknown_study_gets_the_nearest_name(refusal):
         ({"hook_name": "blocks.4.hook_resid_post"}, {}, "beyond the model's 4 blocks"),
         ({"prepend_bos": False}, {}, "the SAEs disagree on BOS"),
         ({"model_from_pretrained_kwargs": None}, {}, "--centred"),
-        ({"model_from_pretrained_kwargs": {}}, {}, "contradicts the other SAE"),
+        ({"model_from_pretrained_kwargs": {}}, {}, "contradicts steered SAE"),
         ({}, {"normalize_activations": "expected_average_only_in"}, "scale is not stored"),
     ],
 )

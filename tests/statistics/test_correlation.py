@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from replication.statistics import bootstrap
+from replication.statistics import estimate as resampling
 from replication.statistics.correlation import (
     Correlation,
     mean_contrast,
     prediction_interval,
+    superiority,
 )
 from replication.statistics.estimate import Estimate, UndefinedError
-from replication.statistics.groups import superiority
 from replication.statistics.prediction import held_out_predictions
 
 
@@ -71,8 +71,8 @@ def test_row_order_and_monotone_transforms_change_nothing(frame):
         return of(frame, "ab").estimate(), difference(of(frame), of(frame, x="a"))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bootstrap, "MOST_RESAMPLES", 40)
-        patch.setattr(bootstrap, "FEWEST_RESAMPLES", 40)
+        patch.setattr(resampling, "MOST_RESAMPLES", 40)
+        patch.setattr(resampling, "FEWEST_RESAMPLES", 40)
         assert everything(np.exp(3 * frame.sample(frac=1, random_state=0))) == everything(frame)
 
 
@@ -142,7 +142,7 @@ def test_a_difference_of_nothing_has_a_p_of_1(frame):
 
 @pytest.mark.parametrize(("n", "resamples"), [(5000, 2000), (10_000, 1000), (30_000, 400)])
 def test_long_tables_get_fewer_resamples_of_their_own_length(n, resamples):
-    sizes = bootstrap.bootstrap(lambda weights: weights.sum(0), np.arange(n)[None])
+    sizes = resampling.bootstrap(lambda weights: weights.sum(0), np.arange(n)[None])
     assert sizes.tolist() == [n] * resamples
 
 

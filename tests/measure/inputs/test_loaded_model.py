@@ -326,7 +326,7 @@ def test_a_centred_bridge_settles_centring_for_saes_that_do_not_say(tiny_study, 
     silent, raw = saying("silent", None), saying("raw", {"center_writing_weights": False})
     bridge = bridge_of(tiny_study, processed=True)
     assert_same_table(measure(tiny_study, model=bridge, **silent), measure(tiny_study))
-    with pytest.raises(ReplicationError, match=r"not centred, and the model's weights are centred"):
+    with pytest.raises(ReplicationError, match=r"not centred .* the model's centred weights"):
         measure(tiny_study, model=bridge, **raw)
     with pytest.raises(ReplicationError, match="does not say whether it reads a centred stream"):
         measure(tiny_study, model=bridge_of(tiny_study), **silent)

@@ -7,9 +7,8 @@ import pandas as pd
 import torch
 
 from replication.errors import ReplicationError
-from replication.load.cosines import TILE, largest_cosines, largest_cosines_of_all
-from replication.load.null_direction import null_share
 from replication.load.sae import load_dictionary
+from replication.load.vectors import TILE, largest_cosines, largest_cosines_of_all, null_share
 from replication.study.schema import NEIGHBOURS
 
 

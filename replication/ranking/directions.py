@@ -9,13 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from replication.device.kernels import fuse_gelus
+from replication.columns.damage import DamageEvaluator, measure_baseline, measure_damage
 from replication.errors import ReplicationError, cause
 from replication.load.contexts import take_contexts
-from replication.load.null_direction import visible_units
 from replication.load.sites import Site
 from replication.load.user_model import open_model
-from replication.steer.evaluator import DamageEvaluator, measure_baseline, measure_damage
+from replication.load.vectors import visible_units
 from replication.study.resolve import ResolvedStudy
 
 
@@ -25,16 +24,13 @@ def measure_directions(
     """Their columns, with their names as `direction`; and those of random directions."""
     study, site = resolved.study, Site.of_hook_or_module(hook, "hook")
     source = open_model(study.model, study.revision, resolved.objects)
-    site.check_within(source.block_count, "hook: it")
-    source.check_context_length(study.context_tokens)
-    tokenizer = source.load_tokenizer()
+    source.check_fits([site], study.context_tokens)
+    tokenizer = source.tokenizer
     cutting = study.corpus, tokenizer, study.cut, study.context_tokens, study.bos is not False
     # A run draws from so many contexts. A shorter corpus will do, if it has enough for damage.
     tokens = take_contexts(*cutting, study.contexts, fewest=study.damage_contexts)
     model = source.load(device)
-    model.check_tokens(tokens)
-    model.locate([site])
-    fuse_gelus(model.module)
+    model.prepare([site], tokens)
     names, rows = _as_rows(directions, model.d_model)
     for name, unit in zip(names, visible_units(rows, model), strict=True):
         if not unit.any():

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from replication import bundled
 from replication.device.settings import seed_torch
 from replication.errors import ReplicationError, cause
 from replication.load.model import AFTER_FIRST_TOKEN, Model
 from replication.load.sites import Site
 from replication.load.user_model import open_model
-from replication.run_folder import store
+from replication.run_folder import identity, store
 from replication.run_folder.manifest import Manifest
+from replication.study.objects import is_placeholder
 
 PROMPTS, PROMPT_TOKENS, NEW_TOKENS, TOP_K = 3, 6, 24, 50
 
@@ -45,28 +45,26 @@ def generate_for_run(
 ) -> pd.DataFrame:
     """A row for each feature and prompt. The prompts are the openings of the run's contexts."""
     assert manifest.findings is not None
-    study, name = manifest.study, manifest.study["model"]
-    if name.startswith("<") and "model" not in given:
+    resolved = identity.study_of_run(manifest, given)
+    study, site = resolved.study, Site.of(manifest.findings.saes["steered"].hook, str(path))
+    if is_placeholder(study.model) and "model" not in given:
         raise ReplicationError(f"the model of {path} was given in Python; pass it to `generate`")
-    if name.startswith("fixtures/"):
-        name = str(bundled.FIXTURES.parent / name)
-    source = open_model(name, None if given else study["revision"], given)
-    tokenizer = source.load_tokenizer()
-    model, site = source.load(device), Site.of(manifest.findings.saes["steered"].hook, str(path))
+    source = open_model(study.model, study.revision, resolved.objects)
+    source.check_fits([site], PROMPT_TOKENS + NEW_TOKENS)
+    tokenizer, model = source.tokenizer, source.load(device)
     if model.digest(through=model.end) != manifest.hashes["whole model"]:
         raise ReplicationError(f"{source.label} is not the one that {path} measured")
-    source.check_context_length(PROMPT_TOKENS + NEW_TOKENS)
     model.locate([site])
     with np.load(path / store.SELECTION) as chosen, np.load(path / store.DETAILS) as details:
         prompts = torch.from_numpy(chosen["damage_tokens"][:PROMPTS, :PROMPT_TOKENS]).to(device)
         vectors = dict(zip(chosen["features"].tolist(), details["steering_vector"], strict=True))
 
     def texts(vector: Tensor) -> list[str]:
-        tokens = generate(model, site, prompts, vector.to(device), study["seed"])
+        tokens = generate(model, site, prompts, vector.to(device), study.seed)
         return list(tokenizer.batch_decode(tokens.tolist()))
 
     shared = {
-        "prompt": tokenizer.batch_decode(prompts[:, int(study["bos"]) :].tolist()),
+        "prompt": tokenizer.batch_decode(prompts[:, int(bool(study.bos)) :].tolist()),
         "unsteered": texts(torch.zeros(model.d_model)),
     }
     tables = [

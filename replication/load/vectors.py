@@ -1,17 +1,23 @@
-"""The largest cosines among decoder rows. Memory holds one tile of them, whatever the width."""
+"""The geometry of decoder rows: their largest cosines, and their part along the null direction.
+
+The *null direction* is all ones, which LayerNorm removes before any block reads the stream.
+"""
 
 from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, where
 from torch.nn.functional import normalize
 
 from replication.device.budget import slices
 from replication.device.largest import merged
+from replication.load.model import Model, centre
 from replication.progress import track
+from replication.study.schema import NOTHING_VISIBLE
 
+# Memory holds one square of so many cosines a side, whatever the width of the dictionary.
 TILE = 2048
 
 
@@ -51,3 +57,18 @@ def largest_cosines_of_all(decoder: Tensor, count: int) -> NDArray[np.float64]:
             best[columns] = merged(best[columns], cosines.T)
         best[rows] = merged(best[rows], cosines)
     return best.cpu().double().numpy()
+
+
+def null_share(vectors: Tensor) -> Tensor:
+    """The absolute cosine of each row with all ones: |sum of entries| / (norm x sqrt(width))."""
+    units = normalize(vectors.double(), dim=1)
+    return units.sum(1).abs().div(vectors.shape[1] ** 0.5).clamp(max=1)
+
+
+def visible_units(directions: Tensor, model: Model) -> Tensor:
+    """The part of each row that the model can see, at norm 1; or zeros, if it sees none."""
+    if not model.can_centre:
+        return normalize(directions, dim=1).float()
+    is_visible = null_share(directions) < NOTHING_VISIBLE
+    units = normalize(centre(directions.double()), dim=1)
+    return where(is_visible[:, None], units, 0).float()
