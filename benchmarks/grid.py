@@ -16,7 +16,7 @@ import replication
 from benchmarks.pages import FINDINGS, MEASURES, headline_cells, markdown_table, renew, rho
 from replication import bundled
 from replication.documents import read_yaml
-from replication.judge.tables import read_table
+from replication.judge.table_files import read_table
 from replication.load.vectors import null_share
 
 GRID = bundled.FIXTURES / "grid"

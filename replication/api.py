@@ -1,10 +1,11 @@
 """The functions behind the command line and the pytest plugin."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import update_wrapper
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import pandas as pd
 
@@ -17,7 +18,7 @@ from replication.judge.evidence import Evidence, load_evidence, told_apart
 from replication.judge.published import PublishedRecord, published_evidence
 from replication.judge.published_tables import PublishedList, load_tables
 from replication.judge.supplied import with_supplied
-from replication.judge.tables import Frame, is_table
+from replication.judge.table_files import Frame, is_table
 from replication.ranking.order import (
     Ranking,
     check_steered,
@@ -30,7 +31,9 @@ from replication.run_folder import identity, store
 from replication.run_folder.cache import Cache
 from replication.study.corpus import check_corpus_file
 from replication.study.objects import plain_ids, split_objects
-from replication.study.resolve import resolve_for_directions, resolve_study
+from replication.study.options import OPTIONS
+from replication.study.resolve import resolve_study
+from replication.study.schema import Cut
 from replication.verification.result import Verification
 from replication.verification.rows import choose_rows
 
@@ -40,24 +43,78 @@ if TYPE_CHECKING:
 
 PathLike = str | Path
 Source = PathLike | Frame
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
 
 
 def run(
     study: PathLike | None = None,
     *,
+    model: "PathLike | torch.nn.Module | None" = None,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    transfer: bool | None = None,
+    steered: "PathLike | SAE[Any] | None" = None,
+    downstream: "PathLike | SAE[Any] | None" = None,
+    centred: bool | None = None,
+    bos: bool | None = None,
+    corpus: PathLike | Iterable[Any] | None = None,
+    field: str | None = None,
+    longer_than: int | None = None,
+    cut: Cut | None = None,
+    contexts: int | None = None,
+    context_tokens: int | None = None,
+    features: int | str | Iterable[int] | None = None,
+    seed: int | None = None,
+    alpha: float | str | None = None,
+    threshold: float | None = None,
+    measure: str | Sequence[str] | None = None,
+    doses: float | Sequence[float] | None = None,
+    probe: bool = False,
     out: PathLike | None = None,
     device: "str | torch.device | None" = None,
     cache: bool = True,
-    probe: bool = False,
-    **options: Any,
+    **study_keys: object,
 ) -> DisplayedAssessment:
     """Measure a study, or resume or reuse its folder, then judge it and write the reports there.
 
-    `study` is a built-in name or a YAML file. `options` are keys of a study file, such as `model`,
-    `steered`, `downstream`, `corpus`, `features` and `seed`. The model (with
-    `tokenizer`), the SAEs and the corpus may be loaded objects. `probe` adds the probes.
+    A parameter that is left out keeps the study's own value.
+
+    Args:
+        study: A built-in name or a YAML file. By default `gpt2-mini`.
+        model: A Hugging Face name, a folder, or a loaded model.
+        tokenizer: That of a loaded model.
+        revision: The model's branch, tag or commit on the Hub.
+        transfer: Accept SAEs that were trained on another model or revision.
+        steered: The SAE whose features are steered: a folder, `RELEASE:ID` or a loaded SAE.
+        downstream: A later SAE, in which collateral is counted.
+        centred: Whether the SAEs read a stream that is centred over its width.
+        bos: Whether a context opens with the BOS token.
+        corpus: A file, `hf:DATASET`, a dataset, a list of texts or a tensor of tokens.
+        field: The field of the corpus that holds the text.
+        longer_than: Keep only texts of more than this many characters.
+        cut: How texts become contexts.
+        contexts: How many contexts the clean pass reads.
+        context_tokens: The length of a context.
+        features: How many eligible features to steer, `"all"`, or their ids.
+        seed: Seeds the choice of features and contexts.
+        alpha: The multiple of the decoder row that is added, `"global-p95"` or `"feature-p95"`.
+        threshold: The change in a downstream activation that counts as collateral.
+        measure: Further families of columns, such as `"labels"`, `"damage"` or `"all"`.
+        doses: The shares of the stream's norm at which damage is measured.
+        probe: Also measure the variants of the protocol.
+        out: The run folder. By default one under `runs/`.
+        device: `cpu`, `cuda` or `cuda:N`. By default CUDA, if there is one.
+        cache: Keep and reuse the clean pass.
+        study_keys: Any other key of a study file, such as `panel` or `screening`.
+
+    Example:
+        >>> assessment = replication.run("synthetic-causal", features=120, out="runs/first")
+        >>> assessment.results[0].id, assessment.results[0].outcome
+        ('crowding-predicts-collateral', 'supported')
     """
-    resolved, folder = resolve_study(study, **options), _path(out) if out else None
+    options = {key: value for key, value in locals().items() if key in (*OPTIONS, "tokenizer")}
+    resolved, folder = resolve_study(study, **options, **study_keys), _path(out) if out else None
     clean_passes = Cache.of_user() if cache else None
     # All that can be refused before the seconds that torch takes to import.
     check_corpus_file(resolved.study.corpus)
@@ -81,9 +138,23 @@ def run(
     return assessment
 
 
-def measure_features(study: PathLike | None = None, **arguments: Any) -> pd.DataFrame:
-    """Do what `run` does, and return the table: a row for each feature."""
-    return pd.read_csv(run(study, **arguments).evidence.table.path)
+def _with_parameters_of(
+    original: Callable[Parameters, object],
+) -> Callable[[Callable[..., Returned]], Callable[Parameters, Returned]]:
+    """Let editors and `help` show a function's parameters as those of the one that it calls."""
+    return lambda function: update_wrapper(function, original, assigned=())
+
+
+@_with_parameters_of(run)
+def measure_features(*arguments: Any, **keywords: Any) -> pd.DataFrame:
+    """Do what `run` does, with its parameters, and return the table: a row for each feature.
+
+    Example:
+        >>> table = replication.measure_features("synthetic-causal", features=[3, 7])
+        >>> table["feature"].tolist(), "collateral_visible" in table
+        ([3, 7], True)
+    """
+    return pd.read_csv(run(*arguments, **keywords).evidence.table.path)
 
 
 def check(
@@ -95,11 +166,20 @@ def check(
     pool: bool = False,
     with_columns: Source | None = None,
 ) -> DisplayedAssessment:
-    """Judge a run folder, a table's file or a DataFrame; or, with `pool`, a list of them as one.
+    """Judge the claims on a run or a table. No model is loaded.
 
-    `study` is what a table is checked as, and `columns` maps our column names to its own. `claims`
-    is a folder, or a list of folders, to judge in place of the built-in claims. `with_columns` is a
-    table or frame of your own columns, which are joined to the evidence on `feature`.
+    Args:
+        path: A run folder, a table's file or a DataFrame; or, with `pool`, a list of them.
+        study: The study that a table is checked as.
+        columns: Our name for a column, and the table's own.
+        claims: A folder of claims, or several, in place of the built-in ones.
+        pool: Judge samples of one dictionary and protocol as one.
+        with_columns: A table of your own columns, to join to the evidence on `feature`.
+
+    Example:
+        >>> frame = replication.check("runs/first").to_frame()
+        >>> frame.loc[0, ["id", "verdict"]].tolist()
+        ['crowding-predicts-collateral', 'pass']
     """
     sources = [path] if isinstance(path, str | os.PathLike | Frame) else list(path)
     if len(sources) != 1 and not pool:
@@ -112,9 +192,16 @@ def check(
 def check_published(
     tables: PathLike | None = None, *, claims: PathLike | Sequence[PathLike] | None = None
 ) -> PublishedRecord:
-    """Judge the follow-up's measurements of the published SAEs: a list, with one for each setting.
+    """Judge the follow-up's measurements of the published SAEs: an assessment for each setting.
 
-    The tables are downloaded and cached, unless `tables` is a folder that holds some or all.
+    Args:
+        tables: A folder that holds some or all of its tables. By default they are downloaded.
+        claims: A folder of claims, or several, in place of the built-in ones.
+
+    Example:
+        >>> gpt2 = replication.check_published("tables")[0]
+        >>> round(gpt2.results[0].estimate.value, 2)
+        0.46
     """
     folders, listed = _paths(claims), PublishedList.read()
     files = load_claims(*folders)
@@ -125,7 +212,17 @@ def check_published(
 
 
 def save_reports(assessments: Sequence[Assessment], out: PathLike) -> None:
-    """Write `report.html`, `.md`, `.json` and the figures, with the assessments side by side."""
+    """Write `report.html`, `report.md`, `report.json` and the figures.
+
+    Args:
+        assessments: What `run` or `check` returned. Several stand side by side.
+        out: The folder. Earlier reports in it are replaced, and no other file.
+
+    Example:
+        >>> replication.save_reports([replication.check("runs/first")], "report")
+        >>> Path("report/report.html").exists()
+        True
+    """
     from replication.report.pages import write_reports
 
     folder = _path(out)
@@ -150,17 +247,24 @@ def verify(
     corpus: Any = None,
     device: "str | torch.device | None" = None,
 ) -> Verification:
-    """Recompute some rows of a run folder from its model, or compare it `against` another.
-
-    Five rows are drawn, unless `rows` gives another number or `features` names them.
-    `all_contexts` runs every context, to check all frequencies and the panel. `model` (with
-    `tokenizer`, if it is loaded), `steered`, `downstream` and `corpus` take the place of what the
-    run names, where that has moved or was given in Python.
-
-    With `against`, no model is loaded, and either side may be a run folder, a table's file or a
-    DataFrame. `columns` maps our column names to a table's own.
+    """Recompute some rows of a run from its model, or compare two runs or tables.
 
     The result has `passed`, and prints all that was and was not checked. Nothing is written.
+
+    Args:
+        run: A run folder or, with `against`, also a table's file or a DataFrame.
+        against: Compare with this, feature by feature, and load no model.
+        columns: With `against`: our name for a column, and a table's own.
+        rows: How many rows to draw. By default five.
+        features: Recompute the rows of these features instead.
+        all_contexts: Run every context, to check all frequencies and the panel.
+        model, tokenizer, steered, downstream, corpus: In place of what the run names, where that
+            has moved or was given in Python.
+        device: As for `run`.
+
+    Example:
+        >>> replication.verify("runs/first", rows=2).passed
+        True
     """
     places = {"model": model, "steered": steered, "downstream": downstream, "corpus": corpus}
     given = {
@@ -198,10 +302,17 @@ def rank(
     by: str | None = None,
     device: "str | torch.device | None" = None,
 ) -> pd.DataFrame:
-    """A run folder's features in order, or an SAE's by crowding.
+    """Features in order: a run's by damage or else by collateral, and an SAE's by crowding.
 
-    A run is ordered by damage if it measured that, and otherwise by collateral, lowest first.
-    `by` names another column.
+    Args:
+        source: A run folder; or an SAE, as a folder, as `RELEASE:ID` or loaded.
+        features: Only these.
+        by: Order a run by this column.
+        device: As for `run`.
+
+    Example:
+        >>> replication.rank("runs/first")["collateral_visible"].is_monotonic_increasing
+        True
     """
     return ranking_of(source, features, by, device).table
 
@@ -222,19 +333,47 @@ def rank_directions(
     directions: Any,
     *,
     hook: str,
+    model: "PathLike | torch.nn.Module | None" = None,
+    tokenizer: Any = None,
+    revision: str | None = None,
+    centred: bool | None = None,
+    bos: bool | None = None,
+    corpus: PathLike | Iterable[Any] | None = None,
+    field: str | None = None,
+    longer_than: int | None = None,
+    cut: Cut | None = None,
+    contexts: int | None = None,
+    context_tokens: int | None = None,
+    seed: int | None = None,
+    doses: float | Sequence[float] | None = None,
+    damage_contexts: int | None = None,
+    damage_tokens: int | None = None,
     by: str | None = None,
     device: "str | torch.device | None" = None,
-    **options: Any,
 ) -> pd.DataFrame:
-    """Measure the damage of your own directions at a hook, with no SAE, and rank them.
+    """Measure the damage of your own directions, with no SAE, and rank them.
 
-    `directions` is a vector, an array of rows, a mapping or a Series of named vectors, or a frame
-    with one in each row or column; their norms do not matter. `hook` is a name such as
-    `blocks.8.hook_resid_pre`, or a block's module such as `model.layers.7`, for its output.
-    `options` are the keys of a study that bear on damage, such as `model`, `corpus` and `doses`.
-    The table of random directions at the same dose is `attrs["random"]`, as a dict of columns.
+    `attrs["random"]` of the table has the same columns for random directions. Parameters that are
+    not listed here are those of `run`.
+
+    Args:
+        directions: A vector, an array of rows, a mapping or a Series of named vectors, or a frame
+            with one in each row or column. Their norms do not matter.
+        hook: Such as `blocks.8.hook_resid_pre`; or a block's module, for its output.
+        damage_contexts: On how many contexts damage is measured.
+        damage_tokens: How many tokens of each are read.
+        by: Order by this column, and not by damage.
+
+    Example:
+        >>> vectors = {"ramp": range(48), "spike": [1] + [0] * 47}
+        >>> tiny = {"model": "model", "corpus": "corpus.txt", "context_tokens": 8}
+        >>> table = replication.rank_directions(vectors, hook="transformer.h.0", **tiny)
+        >>> sorted(table["direction"]), table["damage"].is_monotonic_increasing
+        (['ramp', 'spike'], True)
     """
-    resolved = resolve_for_directions(**options)
+    keys = (*OPTIONS, "tokenizer", "damage_contexts", "damage_tokens")
+    options = {key: value for key, value in locals().items() if key in keys}
+    resolved = resolve_study(steered="<directions>", **options)
 
     from replication.device.settings import float32_on
 
@@ -255,9 +394,18 @@ def generate(
     tokenizer: Any = None,
     device: "str | torch.device | None" = None,
 ) -> pd.DataFrame:
-    """Seeded text with each feature steered at a run's dose, beside the same draws unsteered.
+    """Sample text with each feature steered at a run's dose, beside the same draws unsteered.
 
-    The run must have measured damage. Its model is loaded again, unless it is given.
+    Args:
+        run: The folder of a run that measured damage.
+        features: Some of the features that it steered.
+        model, tokenizer: Those of the run, if it was given loaded ones.
+        device: As for `run`.
+
+    Example:
+        >>> _ = replication.run("synthetic-causal", features=[3], doses=0.4, out="runs/damage")
+        >>> list(replication.generate("runs/damage", [3]))
+        ['feature', 'prompt', 'unsteered', 'steered']
     """
     path, ids = _path(run), plain_ids(features)
     loaded = {"model": model, "tokenizer": tokenizer}

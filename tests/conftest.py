@@ -13,6 +13,7 @@ from hypothesis import settings
 import replication
 from replication import cli as command_line
 from replication.plugin import closing
+from replication.plugin.cases import JUDGED
 
 GPU_REPORT = "runs/pytest-gpu"
 
@@ -127,3 +128,13 @@ def cli(monkeypatch, capsys, tmp_path):
         return Outcome(exit_.value.code, *capsys.readouterr())
 
     return invoke
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_terminal_summary(terminalreporter, config):
+    yield
+    judged = config.stash.get(JUDGED, {}).values()
+    if any(one.assessment.evidence.kind == "synthetic" for one in judged):
+        terminalreporter.write_line(
+            "A synthetic world's FAIL is planted. Its cases pass if each outcome is the planted one."
+        )

@@ -56,7 +56,7 @@ def outcomes(assessment):
 
 def reason(assessment, claim_id):
     (result,) = (result for result in assessment.results if result.id == claim_id)
-    return str(explain(result, assessment.evidence))
+    return explain(result, assessment.evidence)
 
 
 def estimates(assessment):

@@ -9,13 +9,12 @@ import pytest
 
 import replication
 from replication.judge.claims import load_claims
-from replication.judge.planted import planted_outcomes
 from replication.judge.published_tables import PublishedList, fetched
 from replication.judge.verdicts import is_about
 from replication.plugin.cases import record, verify
 from replication.report import terminal
 from replication.study.resolve import resolve_study
-from tests.worlds import WORLDS
+from tests.worlds import PLANTED, WORLDS
 
 PUBLISHED_GPT2 = ["gpt2-small", "gpt2-small-notebook", "gpt2-small-unpadded"]
 # These are judged on every eligible feature, since 300 cannot decide frequency.
@@ -44,7 +43,7 @@ def cases(study, marks=()):
         # The paper's Llama script has its own form of some general claims.
         if file.claim.group in groups and f"llama-{file.id}" not in ids:
             name = f"{resolved.name}-{file.id}"
-            if planted := planted_outcomes().get(study, {}).get(file.id):
+            if planted := PLANTED.get(study, {}).get(file.id):
                 name += f"-is-{planted.replace(' ', '-')}-as-planted"
             yield pytest.param(study, file.id, id=name, marks=marks)
 
@@ -93,10 +92,10 @@ def judged_on(study, group):
 def test_claim(study, claim, request, run_of, capsys):
     if study in WORLDS:
         assessment = run_of(study)
-        result = record(request.node, assessment, claim)
-        if not result.is_as_planted:
-            found = terminal.failure(result, assessment.evidence)
-            pytest.fail(f"planted: {result.planted}\n{found}", pytrace=False)
+        result, planted = record(request.node, assessment, claim), PLANTED[study][claim]
+        if planted == "not supported" and result.verdict == "fail":
+            return
+        assert result.outcome == planted, terminal.failure(result, assessment.evidence)
     else:
         with capsys.disabled():  # Shows the device and the progress.
             assessment = judged_on(study, GROUP_OF[claim])

@@ -1,5 +1,8 @@
 """The synthetic worlds, and pinned claim tables."""
 
+from replication import bundled
+from replication.documents import read_yaml
+
 WORLDS = ["synthetic-causal", "synthetic-disguise", "synthetic-null", "synthetic-invisible"]
 BEATS = "crowding-beats-frequency"
 
@@ -22,3 +25,7 @@ def pin(num_regression, assessment):
         tolerances={BEATS: {"atol": 0.025, "rtol": 0}},
         default_tolerance={"atol": 0.005, "rtol": 0},
     )
+
+
+PLANTED = read_yaml(bundled.FIXTURES / "synthetic" / "planted.yaml")
+"""By world and then by claim: supported, refuted, or not supported."""

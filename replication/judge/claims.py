@@ -88,10 +88,10 @@ class Statistic(Term):
             raise ValueError("y is required")
         if sum(map(bool, (self.x, self.predictors, self.groups))) != 1:
             raise ValueError("give exactly one of x, predictors and groups")
-        if self.groups and (self.controls or self.half or self.minus):
-            raise ValueError("groups takes no controls, half or minus")
-        if self.groups and (self.targets or self.regressed_out):
-            raise ValueError("groups takes no targets or regressed_out")
+        if self.groups and any(
+            [self.targets, self.regressed_out, self.controls, self.half, self.minus]
+        ):
+            raise ValueError("groups takes no targets, regressed_out, controls, half or minus")
         for term in self.terms:
             if term.y is None or (not self.groups and bool(term.x) == bool(term.predictors)):
                 raise ValueError("minus needs a y, and exactly one of x and predictors")
@@ -126,8 +126,13 @@ class Statistic(Term):
         return list(dict.fromkeys(named))
 
     @property
-    def is_one_correlation(self) -> bool:
-        return self.minus is None and self.groups is None and self.targets is None
+    def kind(self) -> Literal["correlation", "mean", "difference", "groups"]:
+        """A difference may be averaged over targets too."""
+        if self.groups:
+            return "groups"
+        if self.minus:
+            return "difference"
+        return "mean" if self.targets else "correlation"
 
 
 class Holds(Document):
@@ -185,7 +190,7 @@ class Claim(Document):
     @model_validator(mode="after")
     def _can_be_judged(self) -> Self:
         statistic, reported = self.statistic, self.reported
-        is_single = statistic.is_one_correlation
+        is_single = statistic.kind == "correlation"
         if not self.holds and not (reported and reported.n):
             raise ValueError("the claim tests nothing; give holds, or reported with its n")
         if self.holds and self.holds.retains and not (is_single and statistic.controls):

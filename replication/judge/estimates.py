@@ -22,13 +22,13 @@ class Points:
 
 def estimate(statistic: Statistic, table: Table) -> Estimate:
     """Raises UndefinedError if the table does not define the statistic."""
-    if statistic.groups:
-        marks, target = table.numbers(statistic.groups), str(statistic.y)
+    if statistic.kind == "groups":
+        marks, target = table.numbers(str(statistic.groups)), str(statistic.y)
         return superiority(table.numbers(target, marks == 1), table.numbers(target, marks == -1))
     correlations = _correlations(statistic, table)
-    if statistic.minus:
+    if statistic.kind == "difference":
         return mean_contrast(correlations[::2], correlations[1::2])
-    if statistic.targets:
+    if statistic.kind == "mean":
         return mean_contrast(correlations)
     return correlations[0].estimate()
 
@@ -43,7 +43,7 @@ def papers_estimate(statistic: Statistic, table: Table) -> float | None:
 
 def points(statistic: Statistic, table: Table) -> Points | None:
     """The data behind a defined correlation of two columns. Other statistics have none to show."""
-    if statistic.x is None or not statistic.is_one_correlation or statistic.regressed_out:
+    if statistic.x is None or statistic.kind != "correlation" or statistic.regressed_out:
         return None
     (correlation,) = _correlations(statistic, table)
     if statistic.controls:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from replication.errors import ReplicationError
 from replication.judge.published_tables import PublishedSetting
-from replication.judge.tables import Frame, Table, is_table, read_table, table_of_frame
+from replication.judge.table_files import Frame, is_table, read_table, table_of_frame
+from replication.judge.tables import Table
 from replication.run_folder import store
 from replication.run_folder.manifest import Manifest
 
@@ -58,6 +59,11 @@ class Evidence:
     averaged: frozenset[str] = frozenset()
     """The columns of a pool in which its samples gave some feature different values."""
     supplied: Supplied | None = None
+
+    @property
+    def first_run(self) -> Manifest | None:
+        """Its manifest or, since the samples of a pool share their protocol, its first sample's."""
+        return (self.samples[0] if self.samples else self).manifest
 
     @property
     def kind(self) -> str:

@@ -76,9 +76,8 @@ def _between_runs(one: Evidence, ours: Manifest, other: Evidence, theirs: Manife
             return f"their '{key}' weights differ"
     # Weights and text are compared by content, since their paths may differ.
     skipped = {*SAMPLE_KEYS, *WEIGHT_KEYS, "corpus", "fresh_contexts"}
-    defaults = Study.model_construct().model_dump(mode="json")  # For keys that came later.
-    for key in sorted(defaults.keys() - skipped):
-        first, second = (run.study.get(key, defaults[key]) for run in (ours, theirs))
+    for key in sorted(Study.model_fields.keys() - skipped):
+        first, second = ours.settings[key], theirs.settings[key]
         if first != second:
             return f"their protocols differ in {key}: {first} and {second}"
     with np.load(one.path / store.SELECTION) as a, np.load(other.path / store.SELECTION) as b:

@@ -13,7 +13,8 @@ from replication.judge.evidence import Evidence, Publication
 from replication.judge.pooling import pool
 from replication.judge.published_tables import PublishedList, RandomTable
 from replication.judge.robustness import COLUMNS, RAW_COUNT, Probes, Variant, judge_variants
-from replication.judge.tables import Table, table_of_frame
+from replication.judge.table_files import table_of_frame
+from replication.judge.tables import Table
 from replication.run_folder.store import sha256
 from replication.statistics.correlation import Correlation
 from replication.statistics.estimate import Estimate

@@ -9,7 +9,8 @@ from replication.errors import ReplicationError, cause
 from replication.files import replacing
 from replication.judge.claims import Statistic
 from replication.judge.estimates import estimate
-from replication.judge.tables import Table, read_table
+from replication.judge.table_files import read_table
+from replication.judge.tables import Table
 from replication.progress import say
 from replication.run_folder.cache import Cache
 from replication.statistics.estimate import UndefinedError

@@ -57,7 +57,7 @@ class Probes:
     specifications: list[Specification]
     """The study's own, those that turn the most outcomes, the others, and the placebo."""
     eligible: int = 0
-    luck: dict[str, dict[Outcome, float]] = field(default_factory=dict)
+    sample_outcomes: dict[str, dict[Outcome, float]] = field(default_factory=dict)
     """By claim, each outcome's share of SAMPLES samples of SAMPLE_SIZE, if more are eligible."""
 
 
@@ -66,19 +66,20 @@ def answer_probes(evidence: Evidence) -> Probes | None:
     manifest, table, population = evidence.manifest, evidence.table, evidence.population
     if manifest is None or population is None:
         return None
-    keys = ("alpha", "cut", "threshold", "neighbours", "directions")
-    choices = {key: _written(manifest.study[key]) for key in keys} | {COUNTED: "all"}
+    others = list(_variants(manifest))
+    settings = manifest.settings | {COUNTED: "all"}
+    choices = {key: _written(settings[key]) for key, _, _ in others}
     own = {name: name for name in COLUMNS}
     variants: list[Variant] = [({}, table.part(own))]
     if "collateral_visible" in table:
         choices |= RAW_COUNT
         visible = table.part(own | {"collateral": "collateral_visible"})
         variants.append(({"collateral": "visible"}, visible))
-    for key, value, columns in _variants(manifest):
+    for key, value, columns in others:
         if _written(value) != choices[key]:
             variants.append(({key: _written(value)}, table.part(own | columns)))
-    luck = _luck(replace(evidence, table=population), _headline_claims())
-    return Probes(judge_variants(choices, variants), len(population), luck)
+    shares = _sample_outcomes(replace(evidence, table=population), _headline_claims())
+    return Probes(judge_variants(choices, variants), len(population), shares)
 
 
 def judge_variants(choices: Mapping[str, str], variants: Sequence[Variant]) -> list[Specification]:
@@ -124,18 +125,17 @@ def _variants(manifest: Manifest) -> Iterator[tuple[str, object, dict[str, str]]
                 for one in value:
                     yield "neighbours", one, {"crowding": f"crowding_over_{one}_{name}"}
             else:
-                if (
-                    key == "alpha"
-                    and variant.alpha
-                    and value not in (variant.alpha, manifest.study[key])
-                ):
+                is_rule = key == "alpha" and isinstance(value, str) and value != manifest.study[key]
+                if is_rule and variant.alpha:
                     value = f"{value} ({variant.alpha:.3g})"  # What the rule came to.
                 yield key, value, {column: f"{column}_{name}" for column in COLUMNS}
     for group in ("most_active", "random", "least_active"):
         yield COUNTED, group.replace("_", " "), {"collateral": f"collateral_{group}"}
 
 
-def _luck(population: Evidence, claims: Sequence[ClaimFile]) -> dict[str, dict[Outcome, float]]:
+def _sample_outcomes(
+    population: Evidence, claims: Sequence[ClaimFile]
+) -> dict[str, dict[Outcome, float]]:
     table, generator = population.table, np.random.default_rng(0)
     if len(table) <= SAMPLE_SIZE:
         return {}

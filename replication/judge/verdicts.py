@@ -16,51 +16,12 @@ from replication.judge.criteria import (
     size_criterion,
 )
 from replication.judge.evidence import Evidence
-from replication.judge.planted import Planted, planted_outcome
 from replication.statistics.estimate import Estimate, UndefinedError
 
 FEWEST_FEATURES, FEWEST_IN_A_HALF = 100, 50
 # The multiples of a sample that are tried for one that would decide a claim: 1.1 to about 1,000.
 LARGER_SAMPLES = [1.1**step for step in range(1, 74)]
-
-
-@dataclass(frozen=True)
-class OtherStudies:
-    """The claim was not run, because it is tested only on these studies."""
-
-    studies: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class MissingColumns:
-    """The claim was not run, because the evidence lacks a column that it reads."""
-
-
-@dataclass(frozen=True)
-class NoDownstreamSae:
-    """The claim was not run, because the run had only a steered SAE."""
-
-
-@dataclass(frozen=True)
-class UnlikeGroups:
-    """The claim was not run, because the samples of a pool put a feature in different groups."""
-
-
-@dataclass(frozen=True)
-class Undefined:
-    """The claim is inconclusive, because its statistic does not exist."""
-
-    cause: str
-
-
-@dataclass(frozen=True)
-class TooFewFeatures:
-    """The claim is inconclusive, because it rests on too few features."""
-
-
-Obstacle = (
-    OtherStudies | MissingColumns | NoDownstreamSae | UnlikeGroups | Undefined | TooFewFeatures
-)
+FIRST_WITH_VISIBLE_COUNT = 3  # A manifest's `measurement`.
 
 
 @dataclass(frozen=True)
@@ -71,8 +32,8 @@ class Result:
     claim: Claim
     outcome: Outcome | None
     """None if the claim was not run."""
-    obstacle: Obstacle | None = None
-    """Why no test was made."""
+    obstacle: str | None = None
+    """Why no test was made, as a sentence."""
     estimate: Estimate | None = None
     criteria: tuple[Criterion, ...] = ()
     raw: float | None = None
@@ -82,8 +43,6 @@ class Result:
     features_needed: int | None = None
     """About how many features would decide an inconclusive claim, if its estimate stayed."""
     known_failure: str | None = None
-    planted: Planted | None = None
-    """The outcome that a synthetic world is built to give."""
     is_carried_over: bool = False
     """Whether it is a claim about GPT-2 that is tried on another model's published tables."""
     points: estimates.Points | None = field(default=None, compare=False, repr=False)
@@ -113,12 +72,6 @@ class Result:
         """The outcome of the comparison with the source's value alone."""
         return combined(test for test in self.criteria if test.name == "matches")
 
-    @property
-    def is_as_planted(self) -> bool:
-        if self.planted == "not supported":
-            return self.verdict == "fail"
-        return self.planted is not None and self.planted == self.outcome
-
 
 def is_about(claim: Claim, study: str | None, setting: str | None) -> bool:
     """Whether a claim has a test to make. `setting` is the study, or None outside its setting."""
@@ -130,24 +83,21 @@ def is_about(claim: Claim, study: str | None, setting: str | None) -> bool:
 def judge(file: ClaimFile, evidence: Evidence) -> Result:
     """Estimate a claim's statistic, and put it to every test that applies."""
     claim, table = file.claim, evidence.table
-    if not is_about(claim, evidence.study, evidence.setting):
-        return Result(file.id, claim, None, OtherStudies(_tested_on(claim, evidence.study)))
-    if missing := [name for name in claim.statistic.columns if name not in table]:
-        if evidence.lacks_downstream and claim.group != "yours":
-            return Result(file.id, claim, None, NoDownstreamSae())
-        if claim.needs_its_columns:
-            raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
-        return Result(file.id, claim, None, MissingColumns())
-    if claim.statistic.groups in evidence.averaged:
-        return Result(file.id, claim, None, UnlikeGroups())
-
+    if obstacle := _why_not_run(file, evidence):
+        return Result(file.id, claim, None, obstacle)
+    too_few = (
+        f"{len(table)} features are too few: a verdict needs {FEWEST_FEATURES}, "
+        f"and {FEWEST_IN_A_HALF} in a half."
+    )
     try:
         found = estimates.estimate(claim.statistic, table)
     except UndefinedError as error:
-        obstacle = TooFewFeatures() if len(table) < FEWEST_FEATURES else Undefined(str(error))
+        obstacle = (
+            too_few if len(table) < FEWEST_FEATURES else f"The statistic is undefined: {error}."
+        )
         return Result(file.id, claim, "inconclusive", obstacle)
     if not _has_enough_features(claim, found, len(table)):
-        return Result(file.id, claim, "inconclusive", TooFewFeatures(), found)
+        return Result(file.id, claim, "inconclusive", too_few, found)
 
     raw = None
     if claim.holds and claim.holds.retains:
@@ -173,9 +123,37 @@ def judge(file: ClaimFile, evidence: Evidence) -> Result:
         papers_estimate=estimates.papers_estimate(claim.statistic, table),
         features_needed=needed,
         known_failure=claim.known_failures.get(evidence.setting or ""),
-        planted=planted_outcome(file, evidence),
         is_carried_over=_is_carried_over(claim, evidence),
     )
+
+
+def _why_not_run(file: ClaimFile, evidence: Evidence) -> str | None:
+    claim, table = file.claim, evidence.table
+    if not is_about(claim, evidence.study, evidence.setting):
+        is_of_size = claim.reported and _covers(claim.studies, evidence.study)
+        studies = claim.reported.studies if claim.reported and is_of_size else claim.studies
+        return f"Tested only in the setting of {', '.join(studies)}."
+    if claim.statistic.groups in evidence.averaged:
+        return "The samples put some features in different groups, so each is judged alone."
+    if not (missing := [name for name in claim.statistic.columns if name not in table]):
+        return None
+    if evidence.lacks_downstream and claim.group != "yours":
+        return "Collateral needs a downstream SAE, which --downstream gives."
+    if claim.needs_its_columns:
+        raise ReplicationError(f"claim {file.path.name}: {table.missing(missing[0])}")
+    if claim.group == "control":
+        return _why_no_visible_count(evidence)
+    advice = "; a run with --measure all has them" if evidence.manifest else ""
+    return f"Some columns are missing{advice}."
+
+
+def _why_no_visible_count(evidence: Evidence) -> str:
+    manifests = [one.manifest for one in evidence.samples or [evidence]]
+    if None in manifests:
+        return "The table has no column collateral_visible."
+    if any(one and one.measurement < FIRST_WITH_VISIBLE_COUNT for one in manifests):
+        return "An earlier release made this run, and did not measure that."
+    return "This model has no null direction: it can see the stream's mean."
 
 
 def _is_carried_over(claim: Claim, evidence: Evidence) -> bool:
@@ -192,13 +170,6 @@ def _size_to_match(claim: Claim, setting: str | None) -> Reported | None:
     if reported and reported.n and _covers(reported.studies, setting):
         return reported
     return None
-
-
-def _tested_on(claim: Claim, study: str | None) -> tuple[str, ...]:
-    """The list of studies that keeps a claim from being run on this one."""
-    if claim.reported and _covers(claim.studies, study):
-        return tuple(claim.reported.studies)
-    return tuple(claim.studies)
 
 
 def _has_enough_features(claim: Claim, found: Estimate, rows: int) -> bool:

@@ -80,9 +80,7 @@ def _summary(judged: Judged) -> Iterator[str]:
     assessment = judged.assessment
     yield from terminal.brief(assessment)
     failed = [one for one in assessment.results if one.counts and one.verdict == "fail"]
-    untested = [
-        one.id for one in failed if one.id not in judged.tested and not wording.is_caught(one)
-    ]
+    untested = [one.id for one in failed if one.id not in judged.tested]
     if untested:
         yield from terminal.wrapped(f"Not supported, but not tested: {', '.join(untested)}.")
     yield ""

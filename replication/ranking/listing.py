@@ -2,16 +2,15 @@
 
 import csv
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from rich.cells import cell_len
 
+from replication.ranking.order import Ranking
+from replication.report import caveats
 from replication.report.terminal import WIDTH, aligned, wrapped
 from replication.report.wording import printable
-
-if TYPE_CHECKING:
-    from replication.ranking.order import Ranking
 
 # The numbers that follow the one which gives the order, as far as a line has room.
 WITH_DAMAGE = ("on_target", "damage")
@@ -40,11 +39,13 @@ def as_csv(ranking: pd.DataFrame) -> str:
     return ranking.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
 
 
-def render(ranking: "Ranking", top: int, with_details: bool) -> Iterator[str]:
+def render(ranking: Ranking, top: int, with_details: bool) -> Iterator[str]:
     """A line for each of the first rows and then, if asked, all else that is known of each."""
     shown, first = ranking.rows.head(top), "highest" if ranking.is_highest_first else "lowest"
     yield from wrapped(f"{len(shown)} of {len(ranking.rows)} features, {first} {ranking.by} first.")
-    yield from wrapped(" ".join(_setting(ranking)))
+    if run := ranking.manifest:
+        dose = shown["dose"].iloc[0] if "dose" in shown else None
+        yield from wrapped(f"{caveats.strength(run, dose)} {caveats.placebo_note(run)}")
     yield from _table(ranking, shown)
     if with_details:
         for row in shown.to_dict("records"):
@@ -54,25 +55,7 @@ def render(ranking: "Ranking", top: int, with_details: bool) -> Iterator[str]:
         yield from wrapped(note)
 
 
-def _setting(ranking: "Ranking") -> Iterator[str]:
-    """How hard the run steered, and along what."""
-    if ranking.manifest is None or ranking.manifest.findings is None:
-        return
-    found, study = ranking.manifest.findings, ranking.manifest.study
-    if "dose" in ranking.rows:
-        dose = ranking.rows["dose"].iloc[0]
-        yield f"Damage is at a dose of {100 * dose:g}% of the stream's norm, at every token."
-    if study["downstream"]:
-        alpha = f"{found.alpha:g}" if found.alpha else study["alpha"]
-        adds = (
-            f": it adds {found.alpha_share:.2%} of the stream's norm" if found.alpha_share else ""
-        )
-        yield f"Collateral is at alpha {alpha}, at one token{adds}."
-    if study["directions"] != "decoder":
-        yield "This run is a placebo: it steers along random directions, not the features' own."
-
-
-def _table(ranking: "Ranking", shown: pd.DataFrame) -> Iterator[str]:
+def _table(ranking: Ranking, shown: pd.DataFrame) -> Iterator[str]:
     others = WITH_DAMAGE if "damage" in shown else (ranking.count, *WITHOUT_DAMAGE)
     names = list(dict.fromkeys(["feature", ranking.by, *(one for one in others if one in shown)]))
     numbers = shown[names[1:]].to_numpy(float)
@@ -129,7 +112,7 @@ def _packed(lead: str, items: Sequence[str]) -> list[str]:
     return lines
 
 
-def _notes(ranking: "Ranking", with_details: bool) -> Iterator[str]:
+def _notes(ranking: Ranking, with_details: bool) -> Iterator[str]:
     table = ranking.rows
     if "neuronpedia" in table and not with_details:
         yield f"Each feature's page: {table['neuronpedia'].iloc[0].rpartition('/')[0]}/FEATURE"

@@ -2,9 +2,11 @@
 
 import io
 import math
+import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,7 +16,6 @@ from replication.judge.estimates import Points
 from replication.judge.robustness import CURVES, Probes, Specification
 from replication.judge.verdicts import Result
 from replication.report import wording
-from replication.report.matplotlib_import import import_matplotlib
 from replication.statistics.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Panel:
 
 @contextmanager
 def style() -> Iterator[None]:
-    import_matplotlib()
+    _import_matplotlib()
     import matplotlib as mpl
 
     with mpl.rc_context(), warnings.catch_warnings():
@@ -225,3 +226,20 @@ def scatters(panels: Sequence[Panel]) -> bytes:
             axes.xaxis.set_major_formatter("{x:g}")
             axes.minorticks_off()
     return _svg(figure)
+
+
+def _import_matplotlib() -> None:
+    """Import it even where `MPLBACKEND` names a backend that is not installed.
+
+    A notebook passes its own backend on to `!replication`, whose environment may lack it, and
+    matplotlib then refuses to be imported. Our figures need no backend.
+    """
+    if "matplotlib" in sys.modules or not os.environ.get("MPLBACKEND"):
+        return
+    backend = os.environ.pop("MPLBACKEND")
+    try:
+        import matplotlib
+    finally:
+        os.environ["MPLBACKEND"] = backend
+    with suppress(ValueError):  # The caller's own plots keep a backend that does exist.
+        matplotlib.rcParams["backend"] = backend

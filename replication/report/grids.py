@@ -37,7 +37,7 @@ def tests_grid(assessment: Assessment) -> Grid:
         if result.outcome:
             cells, source = wording.cells(result), result.claim.source
             why = reasons.explain(result, assessment.evidence) if result.verdict == "pass" else ""
-            first = Cell(result.id, detail=f"{why} Source: {source}" if source else str(why))
+            first = Cell(result.id, detail=f"{why} Source: {source}" if source else why)
             rows.append([first, *map(Cell, (cells.p, cells.n, cells.direction, cells.size))])
     return Grid(("claim", "p", "n", "direction", "size"), rows)
 

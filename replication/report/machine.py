@@ -12,7 +12,7 @@ from replication.judge.evidence import OUTSIDE_TABLE, Evidence
 from replication.judge.published import PublishedRecord, RandomDirections
 from replication.judge.robustness import Specification
 from replication.judge.verdicts import Result
-from replication.report import provenance, reasons, robustness_view, view, wording
+from replication.report import caveats, provenance, reasons, robustness_view, view
 from replication.report.blocks import Report
 from replication.statistics.estimate import Estimate
 
@@ -32,9 +32,8 @@ def _claim(result: Result, evidence: Evidence, sha256: str) -> dict[str, Any]:
         **figures_of(result),
         "direction": result.direction,
         "size": result.size,
-        "reason": str(reasons.explain(result, evidence)),
+        "reason": reasons.explain(result, evidence),
         "features_needed": result.features_needed,
-        "planted": result.planted,
         "counts": result.counts,
         "run": evidence.name,
         "group": claim.group,
@@ -84,17 +83,17 @@ def _run(assessment: Assessment) -> dict[str, Any]:
     manifest, found = evidence.manifest, assessment.probes
     return {
         "name": evidence.name,
-        "question": wording.question(evidence),
+        "question": caveats.question(evidence),
         "evidence": evidence.kind,
-        "evidence_note": wording.evidence_note(evidence),
+        "evidence_note": caveats.evidence_note(evidence),
         "study": evidence.study,
-        "warnings": wording.warnings(assessment),
+        "warnings": caveats.warnings(assessment),
         "passed": assessment.passed,
         "health": manifest.findings.model_dump() if manifest and manifest.findings else None,
         "provenance": dict(provenance.provenance_rows(evidence)),
         "command": provenance.command(assessment),
         "variants": [_variant(one) for one in found.specifications] if found else [],
-        "luck": found.luck if found else {},
+        "luck": found.sample_outcomes if found else {},
         "samples": [_run(sample) | {"claims": claims_of(sample)} for sample in assessment.samples],
     }
 

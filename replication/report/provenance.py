@@ -5,7 +5,7 @@ from pathlib import Path
 
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence
-from replication.judge.tables import DATAFRAME
+from replication.judge.table_files import DATAFRAME
 from replication.report.wording import CHECK_PUBLISHED
 
 

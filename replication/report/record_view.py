@@ -58,7 +58,7 @@ def _blocks(record: PublishedRecord) -> Iterator[Block | None]:
         title = f"All claims on {one.evidence.name}, with provenance"
         blocks = list(view.assessment_blocks(one, is_drawn=False))
         yield Section(title, blocks, is_folded=True, is_printed=False)
-    yield Text(wording.LEGEND, tone="aside")
+    yield view.LEGEND
 
 
 def _setting(assessment: Assessment) -> PublishedSetting:

@@ -70,10 +70,10 @@ def _notes(probes: Probes) -> Iterator[str]:
             "range of crowding that they cover: {:.2f} to {:.2f}, against the features' {:.2f} to "
             "{:.2f} (middle 90%).".format(*one.crowding_range, *own.crowding_range)
         )
-    if probes.luck:
+    if probes.sample_outcomes:
         shares = [
             f"{id_} {', '.join(f'{outcome} {100 * share:g}%' for outcome, share in shares.items())}"
-            for id_, shares in probes.luck.items()
+            for id_, shares in probes.sample_outcomes.items()
         ]
         yield (
             f"Outcomes in {SAMPLES} samples of {SAMPLE_SIZE} from all {probes.eligible:,} eligible "

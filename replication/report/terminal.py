@@ -1,6 +1,5 @@
 """A report as plain lines of 80 columns, for the command line and for pytest."""
 
-import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -42,16 +41,6 @@ def wrapped(text: str, indent: str = "") -> list[str]:
     )
 
 
-def command_lines(command: str) -> list[str]:
-    """A command, continued with backslashes so that it can be copied."""
-    lines = ["   "]
-    for word in map(shlex.quote, shlex.split(printable(command))):
-        if lines[-1].strip() and len(f"{lines[-1]} {word} \\") > WIDTH:
-            lines[-1:] = [f"{lines[-1]} \\", "     "]
-        lines[-1] += f" {word}"
-    return lines
-
-
 def render(report: Report) -> list[str]:
     return [*wrapped(f"{report.verdict}: {report.summary}"), "", *_blocks(report.blocks)]
 
@@ -63,9 +52,8 @@ def summary(assessment: Assessment) -> list[str]:
 def brief(assessment: Assessment) -> list[str]:
     """The verdict and the claims, with nothing that a page folds away, and no legend."""
     report = view.report_on([assessment])
-    *blocks, _legend = report.blocks
-    shown = [one for one in blocks if not (isinstance(one, Section) and one.is_folded)]
-    return render(replace(report, blocks=shown))
+    unfolded = [one for one in report.blocks if not (isinstance(one, Section) and one.is_folded)]
+    return render(replace(report, blocks=[one for one in unfolded if one is not view.LEGEND]))
 
 
 def failure(result: Result, evidence: Evidence) -> str:
@@ -75,11 +63,10 @@ def failure(result: Result, evidence: Evidence) -> str:
         ("statement", result.claim.statement),
         ("estimate", f"{cells.estimate} (n = {cells.n}; p: {cells.p}; source: {cells.source})"),
         ("95% interval", cells.interval),
-        ("tests", ", ".join(wording.tests_made(result))),
+        ("tests", f"direction {cells.direction}, size {cells.size}".replace("-", "untested")),
+        ("why", reasons.explain(result, evidence)),
     ]
-    why = reasons.explain(result, evidence)
-    lines = [*_grid(Grid.of_facts(facts)), *_text(Text(why.text, "why:", why.command))]
-    return "\n".join([printable(f"{result.id} is {result.outcome}"), *lines])
+    return "\n".join([printable(f"{result.id} is {result.outcome}"), *_grid(Grid.of_facts(facts))])
 
 
 def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
@@ -104,7 +91,7 @@ def _blocks(blocks: Sequence[Block]) -> Iterator[str]:
 def _text(block: Text) -> Iterator[str]:
     yield from wrapped(f"{block.lead} {block.text}".strip(), indent="  " if block.lead else "")
     if block.command:
-        yield from command_lines(block.command)
+        yield f"    {printable(block.command)}"
 
 
 def _grid(grid: Grid) -> Iterator[str]:

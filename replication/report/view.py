@@ -7,12 +7,21 @@ from functools import partial
 from replication.judge.assessment import Assessment
 from replication.judge.evidence import Evidence, told_apart
 from replication.judge.verdicts import Result
-from replication.report import figures, grids, provenance, reasons, robustness_view, wording
+from replication.report import (
+    caveats,
+    figures,
+    grids,
+    provenance,
+    reasons,
+    robustness_view,
+    wording,
+)
 from replication.report.blocks import Block, Cell, Grid, Picture, Report, Section, Text
 
 MOST_SCATTERS = 6
 DOTS = f"Each dot is a feature, and at most {figures.MOST_POINTS:,} are drawn."
 PROBES, CONTROL = "probes", "control"
+LEGEND = Text(wording.LEGEND, tone="aside")
 
 
 def report_on(assessments: Sequence[Assessment]) -> Report:
@@ -23,8 +32,8 @@ def report_on(assessments: Sequence[Assessment]) -> Report:
         subject, blocks = names, list(assessment_blocks(assessments[0]))
     else:
         subject, blocks = f"these {len(assessments)} side by side", list(_across(assessments))
-    blocks.append(Text(wording.LEGEND, tone="aside"))
-    return Report(names, wording.passed(assessments), wording.summary(assessments, subject), blocks)
+    summary = wording.summary(assessments, subject)
+    return Report(names, wording.passed(assessments), summary, [*blocks, LEGEND])
 
 
 def named_apart(assessments: Sequence[Assessment]) -> list[Assessment]:
@@ -35,10 +44,8 @@ def named_apart(assessments: Sequence[Assessment]) -> list[Assessment]:
 def assessment_blocks(assessment: Assessment, is_drawn: bool = True) -> Iterator[Block]:
     """What the evidence is, the claims by group, and then the details, folded."""
     evidence = assessment.evidence
-    yield Text(wording.evidence_note(evidence))
-    if note := wording.planted_note(assessment.results):
-        yield Text(note)
-    yield from (Text(one, "Note:", tone="warning") for one in wording.warnings(assessment))
+    yield Text(caveats.evidence_note(evidence))
+    yield from (Text(one, "Note:", tone="warning") for one in caveats.warnings(assessment))
     groups = dict.fromkeys(result.claim.group for result in assessment.results)
     sections = [group_section(assessment, group) for group in groups if group != PROBES]
     if assessment.probes:
@@ -71,12 +78,15 @@ def group_section(assessment: Assessment, group: str) -> Section | None:
         blocks.append(Text(wording.AS_THE_PAPER, tone="aside"))
     failed = [result for result in shown if result.verdict != "pass"]
     blocks += reasons_for(failed, assessment.evidence)
+    if group == CONTROL and assessment.evidence.publication:
+        command = f"{wording.RUN_PUBLISHED} --features all"
+        blocks.append(Text("No public table has it. This would decide it:", command=command))
     return Section(f"{wording.GROUP_TITLES[group]}: {wording.tally(shown)}", blocks, pictures)
 
 
 def reasons_for(results: Sequence[Result], evidence: Evidence) -> list[Text]:
     grouped = reasons.grouped(results, evidence)
-    return [Text(why.text, f"{ids}:", why.command, "aside") for ids, why in grouped]
+    return [Text(why, f"{ids}:", tone="aside") for ids, why in grouped]
 
 
 def _control_scatters(assessment: Assessment, control: Result) -> list[Picture]:
@@ -101,18 +111,18 @@ def _scatters(assessment: Assessment) -> list[Picture]:
 def _details(assessment: Assessment) -> Iterator[Section]:
     evidence, aside = assessment.evidence, partial(Section, is_folded=True, is_printed=False)
     if lines := reasons.not_run(assessment):
-        texts = [Text(why.text, f"{ids}:", why.command) for ids, why in lines]
+        texts = [Text(why, f"{ids}:") for ids, why in lines]
         yield Section("Not run", texts, is_folded=True)
     tests: list[Block] = [grids.tests_grid(assessment), Text(wording.TESTS_LEGEND, tone="aside")]
     yield aside("Direction, size and p of each claim", tests)
     if assessment.samples:
         yield aside("Each sample of the pool, alone", [grids.matrix(assessment.samples)])
-    if health := wording.health_rows(evidence):
+    if health := caveats.health_rows(evidence):
         yield Section("Health of the SAEs", [Grid.of_facts(health)], is_folded=True)
     repeat = Text("To repeat this:", command=provenance.command(assessment))
     hashes = [(f"SHA-256 of claim {file.id}", file.sha256) for file in assessment.claims]
     facts = provenance.provenance_rows(evidence) + hashes
-    yield aside("Provenance", [repeat, Text(wording.question(evidence)), Grid.of_facts(facts)])
+    yield aside("Provenance", [repeat, Text(caveats.question(evidence)), Grid.of_facts(facts)])
 
 
 def _across(assessments: Sequence[Assessment]) -> Iterator[Block]:
@@ -122,14 +132,14 @@ def _across(assessments: Sequence[Assessment]) -> Iterator[Block]:
     yield Section("Side by side", blocks, [grids.forest_across("side-by-side", assessments)])
     for one in assessments:
         # The first stays open as the main one, and no warning is folded away.
-        is_folded = one is not assessments[0] and not wording.warnings(one)
+        is_folded = one is not assessments[0] and not caveats.warnings(one)
         title = f"{one.evidence.name}: {wording.verdict(one)}"
         yield Section(title, list(assessment_blocks(one)), is_folded=is_folded)
 
 
 def _run_row(assessment: Assessment) -> list[Cell]:
     evidence, hook, push = assessment.evidence, "-", "-"
-    manifest = (evidence.samples or [evidence])[0].manifest
+    manifest = evidence.first_run
     if manifest and manifest.findings:
         hook = manifest.findings.saes["steered"].hook
         if manifest.findings.alpha_share and not evidence.lacks_downstream:

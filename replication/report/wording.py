@@ -7,9 +7,8 @@ from typing import NamedTuple, get_args
 
 from replication.judge.assessment import Assessment
 from replication.judge.criteria import Outcome
-from replication.judge.evidence import OUTSIDE_TABLE, Evidence
+from replication.judge.evidence import OUTSIDE_TABLE
 from replication.judge.verdicts import Result
-from replication.run_folder.manifest import POOR_VARIANCE_EXPLAINED, BackendChoice, Manifest
 from replication.statistics.estimate import Estimate
 
 LEGEND = (
@@ -46,14 +45,6 @@ GROUP_TITLES = {
 MOST_NAMED = 3
 DIRECTIONS = {"supported": "holds", "refuted": "fails", "inconclusive": "unclear", None: "-"}
 SIZES = {"supported": "matches", "refuted": "differs", None: "-"}
-_NO_VERDICT_ON_PAPER = "Its answer neither confirms nor refutes the paper."
-_EVIDENCE = {
-    "synthetic": f"This world has a planted truth and tests the suite. {_NO_VERDICT_ON_PAPER}",
-    "another dictionary": f"This is not a published setting. {_NO_VERDICT_ON_PAPER}",
-    "changed setting": f"This is not a published setting. {_NO_VERDICT_ON_PAPER}",
-    "published setting": "Measured by this suite, on the published SAEs and their protocol.",
-    OUTSIDE_TABLE: "This table was supplied, not measured by us.",
-}
 # Control characters, and the marks that reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -123,8 +114,7 @@ def summary(assessments: Sequence[Assessment], subject: str) -> str:
         clauses = [f"{id_} is {outcome}" for id_, outcome in failures.items()]
     else:
         clauses = [f"{n} {_is(n)} {outcome}" for outcome, n in Counter(failures.values()).items()]
-    planted = ", as planted" if all(map(is_caught, failed)) else ""
-    return f"{opening}, {score}, but {' and '.join(clauses)}{planted}."
+    return f"{opening}, {score}, but {' and '.join(clauses)}."
 
 
 def _is(count: int) -> str:
@@ -148,142 +138,15 @@ def frequency_note(results: Sequence[Result]) -> str | None:
     )
 
 
-def question(evidence: Evidence) -> str:
-    if evidence.manifest:
-        return str(evidence.manifest.study["question"])
-    if evidence.publication:
-        return f"Do the claims hold on the published SAEs ({evidence.name})?"
-    if evidence.samples:
-        return f"Do the claims hold on these {len(evidence.samples)} samples as one?"
-    return f"Do the claims hold on {evidence.name}?"
-
-
-def evidence_note(evidence: Evidence) -> str:
-    """What the evidence is, and how far it can be trusted."""
-    sentences = [_EVIDENCE[evidence.kind]]
-    if evidence.publication:
-        sentences = [f"Measured by {evidence.publication.repository}, not by us."]
-        if evidence.publication.setting.follows_study:
-            sentences.append(f"Its protocol is that of {evidence.study}, not quite the paper's.")
-        else:
-            sentences.append("Its protocol is not the paper's, so Table 2's sizes are not tested.")
-    elif evidence.kind == OUTSIDE_TABLE and evidence.study:
-        sentences.append(f"It is checked as {evidence.study} on the word of whoever supplied it.")
-    if evidence.samples:
-        sizes = ", ".join(f"{sample.name} ({len(sample.table)})" for sample in evidence.samples)
-        sentences.append(
-            f"It pools {sizes} into {len(evidence.table)} distinct features; only the pool decides."
-        )
-    else:
-        sentences.append(f"The claims are judged on {len(evidence.table):,} features.")
-    if supplied := evidence.supplied:
-        sentences.append(
-            f"These columns were supplied in {supplied.path.name}, not measured by us: "
-            f"{', '.join(supplied.columns)}."
-        )
-    if manifest := (evidence.samples or [evidence])[0].manifest:
-        sentences.append(strength(manifest))
-    return " ".join(sentences)
-
-
-def strength(manifest: Manifest) -> str:
-    """How hard a run steered, as a share of the residual stream."""
-    found, study, sentences = manifest.findings, manifest.study, []
-    assert found is not None
-    if found.dose:
-        sentences.append(
-            f"Damage is the change in the model's predictions at a dose of {100 * found.dose:g}% "
-            "of the stream's norm, added at every token."
-        )
-    if study["downstream"]:
-        alpha = f"{found.alpha:g}" if found.alpha else study["alpha"]
-        share = "a share of the stream that this run did not record"
-        if found.alpha_share:
-            share = f"{percentage(found.alpha_share)} of the stream's norm"
-        sentences.append(
-            f"Collateral is measured at alpha {alpha}, which adds {share} at one token."
-        )
-    return " ".join(sentences)
-
-
-def placebo_note(manifest: Manifest) -> str:
-    if manifest.study["directions"] == "decoder":
-        return ""
-    return "This run is a placebo: it steers along random directions, and not the features' own."
-
-
-def planted_note(results: Sequence[Result]) -> str | None:
-    """Whether the suite found what a synthetic world was built to hold."""
-    planted = [result for result in results if result.planted]
-    if not planted:
-        return None
-    if missed := [result.id for result in planted if not result.is_as_planted]:
-        return f"The suite did not find what was planted for {', '.join(missed)}."
-    note = f"The suite found what was planted for all {len(planted)} claims."
-    if caught := sum(map(is_caught, planted)):
-        note += f" It caught the {caught} that this world makes false, as it should."
-    return note
-
-
-def warnings(assessment: Assessment) -> list[str]:
-    evidence, found = assessment.evidence, []
-    for manifest in (one.manifest for one in (evidence, *evidence.samples) if one.manifest):
-        if manifest.changed:
-            found.append(
-                f"This run changes {', '.join(manifest.changed)}, so it is out of the setting of "
-                f"{manifest.name} and published sizes are not compared."
-            )
-        if note := placebo_note(manifest):
-            found.append(note)
-        if manifest.trained_on:
-            found.append(
-                f"The SAEs were trained on {manifest.trained_on}, and are carried over to this "
-                "one with --transfer."
-            )
-        if manifest.findings:
-            found += [
-                f"The {role} SAE explains only {health.variance_explained:.2f} of the variance "
-                f"(under {POOR_VARIANCE_EXPLAINED}), so these verdicts rest on a poor dictionary."
-                for role, health in manifest.findings.saes.items()
-                if health.is_poor
-            ]
-    read = {name for result in assessment.results for name in result.claim.statistic.columns}
-    if evidence.supplied and read.isdisjoint(evidence.supplied.columns):
-        found.append("No claim reads a supplied column. Write one that does, and give --claims.")
-    if evidence.study is None and any(sample.study for sample in evidence.samples):
-        found.append("The samples are not all of one study, so the pool is checked as none.")
-    found += [
-        f"{id_} names {', '.join(dict.fromkeys(names))}, which is neither a built-in study nor "
-        "checked here. Correct the name or, if it is yours, list it under own_studies."
-        for id_, names in assessment.unknown_studies.items()
-    ]
-    return list(dict.fromkeys(found))
-
-
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(result.outcome for result in results)
-    parts = [f"{counts[outcome]} {outcome}" for outcome in get_args(Outcome) if counts[outcome]]
-    text = outcome(results[0]) if len(results) == 1 else ", ".join(parts)
-    if (
-        len(results) > 1
-        and any(map(is_caught, results))
-        and all(result.is_as_planted for result in results)
-    ):
-        return f"{text}, as planted"
-    return text
-
-
-def is_caught(result: Result) -> bool:
-    """Whether a claim failed because its world was built for it to."""
-    return result.verdict == "fail" and result.is_as_planted
+    if len(results) == 1:
+        return outcome(results[0])
+    return ", ".join(f"{counts[one]} {one}" for one in get_args(Outcome) if counts[one])
 
 
 def outcome(result: Result) -> str:
-    if result.outcome is None:
-        return "not run"
-    if is_caught(result):
-        return f"{result.outcome}, as planted"
-    return result.outcome
+    return result.outcome or "not run"
 
 
 def p_value(found: Estimate) -> str:
@@ -302,48 +165,3 @@ def cells(result: Result) -> Cells:
         numbers = [number(found.value), interval(found), p_value(found), str(found.n)]
     tests = DIRECTIONS[result.direction], SIZES[result.size]
     return Cells._make([result.id, source, *numbers, *tests, outcome(result)])
-
-
-def tests_made(result: Result) -> list[str]:
-    """Direction and size in words, for a cell that has no columns for them."""
-    direction = DIRECTIONS[result.direction] if result.direction else "untested"
-    size = SIZES[result.size] if result.size else "untested"
-    return [f"direction {direction}", f"size {size}"]
-
-
-def _backend(choice: BackendChoice) -> str:
-    if choice.reason:
-        return f"{choice.name}, since {choice.reason}"
-    if choice.error is None:
-        return f"{choice.name}, not compared with plain forward passes under steering"
-    return f"{choice.name}, within {choice.error:.1e} of plain forward passes"
-
-
-def health_rows(evidence: Evidence) -> list[tuple[str, str]]:
-    if evidence.samples:
-        return health_rows(evidence.samples[0])  # The samples share their SAEs and contexts.
-    manifest = evidence.manifest
-    if manifest is None or (findings := manifest.findings) is None:
-        return []
-    known = manifest.study["known"]["shown"]
-
-    def beside(key: str) -> str:
-        return f" (known value: {known[key]:g})" if key in known else ""
-
-    return [
-        *(
-            (
-                f"{role} SAE",
-                f"{health.features} features at {health.hook}, L0 {health.l0:.1f}"
-                f"{beside(f'{role}_l0')}, variance explained {health.variance_explained:.2f}",
-            )
-            for role, health in findings.saes.items()
-        ),
-        *(
-            (f"median damage of {of}", f"{kl:.3g} nats")
-            for of, kl in findings.median_damage.items()
-        ),
-        ("eligible features", f"{findings.eligible}{beside('eligible')}"),
-        ("contexts that end in end-of-text", f"{findings.padded}{beside('padded')}"),
-        ("backend", _backend(findings.backend)),
-    ]

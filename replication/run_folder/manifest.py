@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from replication.study.schema import Study
+
 FORMAT_VERSION = 2
 # Raise it with any change that moves a number in a table or in the cache. Runs and cache entries of
 # an earlier measurement are then never reused. `tests/measure/test_measurement.py` insists on it.
@@ -88,6 +90,11 @@ class Manifest(BaseModel):
     """The SHA-256 of each file that the run wrote."""
     probes: dict[str, MeasuredVariant] = {}
     """What `replication probe` measured, by the suffix of its columns."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The study, with the default of each key that came after the run was made."""
+        return Study.model_construct().model_dump(mode="json") | self.study
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class RunFolder:
                     f"{self.path} holds a run of a release that measured differently, which "
                     "`replication check` and `rank` still read; choose another --out"
                 )
-            held = {"study": manifest.name, **manifest.study}
+            held = {"study": manifest.name, **manifest.settings}
             for key, value in {"study": name, **settings}.items():
                 if held.get(key, value) != value:
                     raise self._other_run(f"{key}: {held[key]}, not {value}")

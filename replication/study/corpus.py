@@ -14,6 +14,21 @@ CORPUS_HELP = "A text on each line, JSON Lines, Parquet, or hf:DATASET[:CONFIG[:
 DEFAULT_FIELD = "text"
 
 
+class FreshText(Document):
+    """Another split of the dataset. Its field and whitespace are treated as the corpus's are."""
+
+    split: Text = "validation"
+    """The dataset's split."""
+    parquet: Text | None = None
+    """A pattern for the split's Parquet files, which are then kept and not streamed."""
+    longer_than: Index = 0
+    """Keep only texts of more than this many characters."""
+    first_distinct: Count = 8000
+    """Keep only this many texts: the first distinct ones."""
+    shuffle_seed: Index | None = None
+    """Shuffle those with Python's `random` at this seed."""
+
+
 class Corpus(Document):
     """Where the texts come from, and which of them are used."""
 
@@ -41,6 +56,8 @@ class Corpus(Document):
     """Keep only this many texts: the first distinct ones."""
     shuffle_seed: Index | None = None
     """Shuffle those with Python's `random` at this seed."""
+    fresh: FreshText | None = None
+    """The text for screening. By default it takes the contexts that follow the study's own."""
 
     _records: Iterable[object] | None = PrivateAttr(None)
 
@@ -54,7 +71,17 @@ class Corpus(Document):
             raise ValueError("share needs parquet")
         if self.shuffle_seed is not None and not self.first_distinct:
             raise ValueError("shuffle_seed needs first_distinct")
+        if self.fresh and self.file:
+            raise ValueError("fresh goes with dataset; a file is read on past the study's contexts")
+        if self.fresh and (self.fresh.parquet or self.fresh.split) == (self.parquet or self.split):
+            raise ValueError("fresh must name another split than the corpus's own")
         return self
+
+    @property
+    def fresh_corpus(self) -> "Corpus | None":
+        if self.fresh is None:
+            return None
+        return Corpus(**self.model_dump(exclude={"fresh", "share"}) | self.fresh.model_dump())
 
     @property
     def name(self) -> str:

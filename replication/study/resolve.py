@@ -24,11 +24,6 @@ from replication.study.schema import (
 
 # Keys of the corpus that are also options.
 CORPUS_OPTIONS = tuple(Flag.keys_of(Corpus))
-DIRECTION_KEYS = (
-    *("model", "tokenizer", "revision", "centred", "bos", "seed"),
-    *("corpus", *CORPUS_OPTIONS, "cut", "contexts", "context_tokens"),
-    *("doses", "damage_contexts", "damage_tokens"),
-)
 DATASET_PREFIX = "hf:"
 OWN_DICTIONARY = "custom"
 
@@ -90,14 +85,6 @@ def resolve_study(argument: str | Path | None = None, **options: Any) -> Resolve
         study = study.model_copy(update={"evidence": kind, "question": OPEN_QUESTION})
     given = str(argument) if argument else None
     return ResolvedStudy(name, study, tuple(changed), given, tuple(options.items()), objects)
-
-
-def resolve_for_directions(**options: Any) -> ResolvedStudy:
-    """The default study's model and text with these options, and no SAE."""
-    for key in options:
-        if key not in DIRECTION_KEYS:
-            raise ReplicationError(f"unknown option '{key}'; {suggestion(key, DIRECTION_KEYS)}")
-    return resolve_study(steered="<directions>", **options)
 
 
 def _refuse_default_saes(default: Study, options: dict[str, Any]) -> None:

@@ -16,8 +16,8 @@ from replication.documents import (
     Text,
     expecting,
 )
-from replication.study.corpus import CORPUS_HELP
-from replication.study.screening_keys import SELECTORS, Screening, StudyCorpus
+from replication.study.corpus import CORPUS_HELP, Corpus
+from replication.study.screening_keys import SELECTORS, Screening
 
 ROLES = ("steered", "downstream")
 WEIGHT_KEYS = ("model", *ROLES)
@@ -97,7 +97,7 @@ class Study(Document):
     shared_threshold: bool = False
     """Give all features of a Llama Scope release one threshold, as sae_lens 6.50 did."""
 
-    corpus: Annotated[StudyCorpus, Flag("FILE", CORPUS_HELP)]
+    corpus: Annotated[Corpus, Flag("FILE", CORPUS_HELP)]
     cut: Annotated[Cut, Flag("HOW")] = "unpadded"
     """How texts become contexts: unpadded, padded or packed."""
     contexts: Annotated[int, Field(ge=3, le=1_000_000), NUMERIC, Flag("N")] = 2048

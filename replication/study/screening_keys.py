@@ -1,12 +1,11 @@
-"""The keys of a study file that say how features are screened, and on which text."""
+"""The keys of a study file that say how features are screened."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from replication.documents import NUMERIC, Count, Document, Index, Text
-from replication.study.corpus import Corpus
+from replication.documents import NUMERIC, Count, Document
 
 
 @dataclass(frozen=True)
@@ -64,39 +63,3 @@ class Screening(Document):
     """Draw the fresh contexts at random from this many of `corpus.fresh`, at its shuffle_seed."""
     bos: bool | None = None
     """Whether the contexts of `corpus.fresh` open with BOS. By default as the study's do."""
-
-
-class FreshText(Document):
-    """Another split of the dataset. Its field and whitespace are treated as the corpus's are."""
-
-    split: Text = "validation"
-    """The dataset's split."""
-    parquet: Text | None = None
-    """A pattern for the split's Parquet files, which are then kept and not streamed."""
-    longer_than: Index = 0
-    """Keep only texts of more than this many characters."""
-    first_distinct: Count = 8000
-    """Keep only this many texts: the first distinct ones."""
-    shuffle_seed: Index | None = None
-    """Shuffle those with Python's `random` at this seed."""
-
-
-class StudyCorpus(Corpus):
-    """Where the texts come from, and which of them are used."""
-
-    fresh: FreshText | None = None
-    """The text for screening. By default it takes the contexts that follow the study's own."""
-
-    @model_validator(mode="after")
-    def _has_another_split(self) -> Self:
-        if self.fresh and self.file:
-            raise ValueError("fresh goes with dataset; a file is read on past the study's contexts")
-        if self.fresh and (self.fresh.parquet or self.fresh.split) == (self.parquet or self.split):
-            raise ValueError("fresh must name another split than the corpus's own")
-        return self
-
-    @property
-    def fresh_corpus(self) -> Corpus | None:
-        if self.fresh is None:
-            return None
-        return Corpus(**self.model_dump(exclude={"fresh", "share"}) | self.fresh.model_dump())

@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 from replication.errors import ReplicationError
 from replication.judge.claims import column_name
 from replication.judge.evidence import Evidence, load_evidence, told_apart
-from replication.judge.tables import Frame
+from replication.judge.table_files import Frame
 from replication.statistics.estimate import Z_95
 from replication.verification.result import Check, Verification
 

@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold
 
 from replication.judge.claims import Statistic, load_claims
 from replication.judge.estimates import estimate, papers_estimate, points
-from replication.judge.tables import table_of_frame
+from replication.judge.table_files import table_of_frame
 from replication.statistics import estimate as resampling
 
 TARGETS = ["first", "second"]

@@ -63,5 +63,7 @@ def test_luck_is_the_share_of_seeded_samples_of_300(found):
     samples = [population.iloc[generator.choice(480, 300, replace=False)] for _ in range(SAMPLES)]
     values = np.array([one["frequency"].corr(one["collateral"], "spearman") for one in samples])
     share = np.mean(np.arctanh(abs(values)) + 1.96 * np.sqrt(1.06 / 297) < np.arctanh(0.2))
-    assert found.luck[HEADLINE[1]] == pytest.approx({"supported": share, "inconclusive": 1 - share})
+    assert found.sample_outcomes[HEADLINE[1]] == pytest.approx(
+        {"supported": share, "inconclusive": 1 - share}
+    )
     assert found.eligible == 480

@@ -67,7 +67,7 @@ def test_a_push_moves_most_where_its_neighbours_already_fire(probed):
 
 @pytest.mark.parametrize(("world", "share"), [("causal", 1), ("null", 0)])
 def test_every_sample_agrees_with_the_planted_truth(world, share, probed):
-    assert probed(world).probes.luck[HEADLINE[0]].get("supported", 0) == share
+    assert probed(world).probes.sample_outcomes[HEADLINE[0]].get("supported", 0) == share
 
 
 def test_the_placebo_spans_the_features_crowding(probed):
@@ -129,5 +129,6 @@ def test_the_papers_general_claims_pass_where_geometry_is_the_cause(run_of):
     chosen = np.load(assessment.evidence.path / "selection.npz")
     assert not set(map(tuple, chosen["tokens"])) & set(map(tuple, chosen["fresh_tokens"]))
     found = verdicts(assessment)
+    assert "not run" not in found.values()
     assert found["predictors-beat-frequency"] == found["predictors-beat-magnitude"] == "pass"
     assert found["screening-picks-cleaner-features"] == "pass"

@@ -10,8 +10,8 @@ import pytest
 
 import replication
 from replication import ReplicationError, bundled
-from replication.judge import delimited, tables
-from replication.judge.tables import read_table
+from replication.judge import delimited, table_files
+from replication.judge.table_files import read_table
 from tests.tables import HEADLINE, estimates, feature_table, verdicts, write_table
 
 TABLE = feature_table(n=120)
@@ -170,7 +170,7 @@ def test_other_files_are_refused(tmp_path, cli, monkeypatch):
     assert "text.parquet" in cli("check", "text.parquet").refusal()
     assert "no such run folder or table" in cli("check", "absent.csv").refusal()
     assert "not a run folder" in cli("check", ".").refusal()
-    monkeypatch.setattr(tables, "LARGEST_FILE_MB", 0)
+    monkeypatch.setattr(table_files, "LARGEST_FILE_MB", 0)
     assert "larger than the limit" in cli("check", "wide.csv").refusal()
 
 
@@ -256,9 +256,9 @@ def test_a_table_may_reach_a_limit_but_not_pass_it(limit, name, tmp_path, monkey
     TABLE.to_csv(tmp_path / "t.csv", index=False)
     TABLE.to_parquet(tmp_path / "t.parquet")
     source, size = tmp_path / name if name else TABLE, 120 if limit == "MOST_ROWS" else 600
-    monkeypatch.setattr(tables, limit, size)
+    monkeypatch.setattr(table_files, limit, size)
     assert_is_the_table(replication.check(source).evidence.table)
-    monkeypatch.setattr(tables, limit, size - 1)
+    monkeypatch.setattr(table_files, limit, size - 1)
     with pytest.raises(ReplicationError, match=f"more than the limit of {size - 1} (rows|cells)"):
         replication.check(source)
 
@@ -267,7 +267,7 @@ def test_parquet_is_held_to_its_unpacked_size(tmp_path, monkeypatch):
     texts = [f"{'a' * 10_000}{number}" for number in range(len(TABLE))]
     TABLE.assign(text=texts).to_parquet(tmp_path / "t.parquet", compression="zstd")
     assert (tmp_path / "t.parquet").stat().st_size < 10**5
-    monkeypatch.setattr(tables, "LARGEST_FILE_MB", 1)
+    monkeypatch.setattr(table_files, "LARGEST_FILE_MB", 1)
     with pytest.raises(ReplicationError, match="larger than the limit of 1 MB"):
         read_table(tmp_path / "t.parquet")
 

@@ -1,7 +1,4 @@
-import json
 import re
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,31 +124,12 @@ def test_noise_from_too_few_features_decides_nothing(n, too_few):
 
 
 @pytest.mark.parametrize("ids", ["3,7", "1,2,3,4,5,6,7,8,9,10,11,12"])
-def test_a_run_on_a_few_features_is_inconclusive_and_its_advice_works(ids, cli):
+def test_a_run_on_a_few_features_is_inconclusive_and_says_where_more_are(ids, cli):
     out = cli("run", "synthetic-causal", "--feature-ids", ids, "--out", "a few").out
     assert "Headline claims: 5 inconclusive" in out
     assert "refuted" not in out
     assert cli("check", "a few").status == 1
-    command = "replication run synthetic-causal --features all"
-    assert f"    {command}\n" in out
-
-
-@pytest.mark.slow
-def test_the_advice_to_measure_more_works_as_typed(cli):
-    out = cli("run", "synthetic-causal", "--features", 100, "--measure", "logit", "--out", "a").out
-    command = out.partition("missing columns:\n")[2].splitlines()[0]
-    again = cli(*shlex.split(command)[1:])
-    assert again.status == 0
-    assert "Not run" not in again.out
-
-
-def test_the_advice_to_a_run_from_python_is_python(tmp_path, monkeypatch):
-    replication.run("synthetic-causal", features=3, neighbours=5, out=tmp_path)
-    advice = json.loads(Path(tmp_path, "report.json").read_text())["claims"][0]["reason"]
-    calls = []
-    monkeypatch.setattr("replication.api.run", lambda **keys: calls.append(keys))
-    exec(shlex.split(advice.split("`")[1])[-1])
-    assert calls == [{"study": "synthetic-causal", "features": "all", "neighbours": 5, "out": None}]
+    assert "A run with --features all steers all 480" in " ".join(out.split())
 
 
 def test_ties_at_the_median_go_to_the_low_half(tmp_path):
@@ -334,13 +312,6 @@ def test_a_negative_sign_needs_a_significant_negative_estimate(effect, outcome, 
     result = judged({"effect": effect}, holds={"p_below": 0.001, "sign": "negative"})
     assert result.outcome == outcome
     assert result.criteria[0].high == 0
-
-
-def test_a_users_claim_with_a_built_in_id_has_no_planted_outcome(run_of, tmp_path):
-    run = run_of("synthetic-causal")
-    assert run.results[0].planted == "supported"
-    claims = write_claim(tmp_path, run.results[0].id)
-    assert replication.check(run.evidence.path, claims=claims).results[0].planted is None
 
 
 def test_two_groups_are_the_rows_marked_1_and_minus_1_and_no_others(judged):

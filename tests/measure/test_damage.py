@@ -208,7 +208,6 @@ def test_a_blocks_module_names_its_output(tiny_study):
         (np.ones(32), {"hook": "blocks.9.hook_resid_pre"}, "beyond the model's 4 blocks"),
         (np.ones(32), {"revision": "step1"}, "only a model that is named on the Hub has revisions"),
         (np.ones(32), {"hook": "transformer.h.1.mlp"}, "not on the residual stream"),
-        (np.ones(32), {"dose": 0.2}, "unknown option 'dose'.*doses"),
         (np.ones(32), {"corpus": ["w1 w2 w3"]}, "too short"),
     ],
 )

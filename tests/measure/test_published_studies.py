@@ -16,7 +16,7 @@ import torch
 from huggingface_hub.errors import GatedRepoError
 
 import replication
-from replication.judge.tables import read_table
+from replication.judge.table_files import read_table
 from replication.load import model_files
 from replication.study.resolve import resolve_study
 from replication.train.worlds import word_tokenizer

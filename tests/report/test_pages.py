@@ -18,7 +18,7 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 import replication
-from replication.report import terminal, view
+from replication.report import view
 from replication.statistics.correlation import Correlation
 from tests.tables import CONTROL, HEADLINE, feature_table, write_claim, write_table
 
@@ -156,7 +156,7 @@ def test_several_runs_stand_side_by_side(cli, run_of, tmp_path):
     lines = Path("out/report.md").read_text().splitlines()
     cells = [f"{one.results[1].estimate.value:z.2f} {one.results[1].outcome}" for one in alone]
     row = next(line for line in lines if line.startswith(f"| {HEADLINE[1]} |"))
-    assert row.replace(", as planted", "") == f"| {' | '.join([HEADLINE[1], *cells])} |"
+    assert row == f"| {' | '.join([HEADLINE[1], *cells])} |"
     push = f"{100 * runs[0].evidence.manifest.findings.alpha_share:.2g}%"
     for text in texts_of("out", out):
         assert re.search(rf"blocks.1.hook_resid_pre ?480 ?{push} ?PASS", text)
@@ -183,13 +183,6 @@ def test_the_command_to_repeat_a_check_repeats_it(is_run, cli, run_of, tmp_path)
     digest = hashlib.sha256((folders[0] / "mine.yaml").read_bytes()).hexdigest()
     assert {claim["id"]: claim["sha256"] for claim in report["claims"]}["mine"] == digest
     assert all(digest in Path("first", page).read_text() for page in ("report.md", "report.html"))
-
-
-def test_a_long_command_is_continued_so_that_a_shell_reads_the_same_words():
-    words = ["replication", "run", *[f"a path with {n} 'spaces'" for n in range(9)]]
-    lines = terminal.command_lines(shlex.join(words))
-    assert max(map(len, lines)) <= 80
-    assert shlex.split("\n".join(lines).replace("\\\n", "")) == words
 
 
 def test_an_assessment_gives_a_frame_with_a_row_for_each_claim():
@@ -222,34 +215,10 @@ def test_the_version_is_the_newest_in_the_changelog(cli):
     assert cli("--version").out == f"replication {newest}\n"
 
 
-def test_a_planted_failure_reads_as_a_catch(cli, run_of):
-    folder = run_of("synthetic-disguise").evidence.path
-    pages = [Page((folder / "report.html").read_text()).text, markdown(folder / "report.md").text]
-    for text in (*pages, cli("check", folder).out):
-        assert "It caught the 3 that this world makes false" in " ".join(text.split())
-        assert "refuted, as planted" in text
-
-
-@pytest.mark.slow
-def test_nothing_is_planted_for_a_users_claim_or_a_changed_setting(run_of, tmp_path):
-    claims = write_claim(tmp_path, HEADLINE[0])
-    assert (
-        not replication.check(run_of("synthetic-causal").evidence.path, claims=claims)
-        .results[0]
-        .planted
-    )
-    assert not any(one.planted for one in run_of("synthetic-causal", features=100, alpha=2).results)
-
-
-def test_claims_that_were_not_run_take_one_paragraph_whose_command_is_code(cli, run_of):
+def test_claims_that_were_not_run_take_one_paragraph(cli, run_of):
     folder = run_of("synthetic-causal").evidence.path
-    command = "replication run synthetic-causal --measure all"
-    lines = f"7 further claims: To measure the missing columns:\n    {command}\n"
-    assert lines in cli("check", folder).out
-    assert f"<code>{command}</code>" in (folder / "report.html").read_text()
-    for page in (Page((folder / "report.html").read_text()), markdown(folder / "report.md")):
-        assert command in page.text
-        assert "`" not in page.text
+    for text in texts_of(folder, cli("check", folder).out):
+        assert "7 further claims: Some columns are missing; a run with --measure all has" in text
 
 
 def test_a_correlation_shows_its_p_value(cli, tmp_path):
