@@ -33,7 +33,7 @@ from replication.study.corpus import check_corpus_file
 from replication.study.objects import plain_ids, split_objects
 from replication.study.options import OPTIONS
 from replication.study.resolve import resolve_study
-from replication.study.schema import Cut
+from replication.study.schema import Clamp, Cut
 from replication.verification.result import Verification
 from replication.verification.rows import choose_rows
 
@@ -67,6 +67,7 @@ def run(
     features: int | str | Iterable[int] | None = None,
     seed: int | None = None,
     alpha: float | str | None = None,
+    clamp: Clamp | None = None,
     threshold: float | None = None,
     measure: str | Sequence[str] | None = None,
     doses: float | Sequence[float] | None = None,
@@ -99,6 +100,7 @@ def run(
         features: How many eligible features to steer, `"all"`, or their ids.
         seed: Seeds the choice of features and contexts.
         alpha: The multiple of the decoder row that is added, `"global-p95"` or `"feature-p95"`.
+        clamp: Move each feature's activation to a level, in place of adding alpha.
         threshold: The change in a downstream activation that counts as collateral.
         measure: Further families of columns, such as `"labels"`, `"damage"` or `"all"`.
         doses: The shares of the stream's norm at which damage is measured.

@@ -136,5 +136,5 @@ def pytest_terminal_summary(terminalreporter, config):
     judged = config.stash.get(JUDGED, {}).values()
     if any(one.assessment.evidence.kind == "synthetic" for one in judged):
         terminalreporter.write_line(
-            "A synthetic world's FAIL is planted. Its cases pass if each outcome is the planted one."
+            "A synthetic world's FAIL is planted. A case passes if its outcome is as planted."
         )

@@ -13,11 +13,15 @@ from transformers import AutoModelForCausalLM
 
 
 class Steering:
+    clamps = False
+    """Whether alpha is the level that the feature's activation is moved to."""
+
     def steer(self, tokens, feature, panel, alpha=1.0, visible=False):
         """The size of each panel feature's change, and the clean and steered logits."""
-        vector = alpha * self.steered.W_dec[feature].detach()
-        _, clean, clean_logits = self.forward(tokens)
-        _, steered, logits = self.forward(tokens, vector - visible * vector.mean())
+        own, clean, clean_logits = self.forward(tokens)
+        coefficient = alpha - own[:, [feature]] if self.clamps else alpha
+        vector = (coefficient * self.steered.W_dec[feature]).detach()
+        _, steered, logits = self.forward(tokens, vector - visible * vector.mean(-1, keepdim=True))
         return (steered - clean)[:, panel].abs(), clean_logits, logits
 
 

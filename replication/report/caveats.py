@@ -68,9 +68,9 @@ def strength(manifest: Manifest, dose: float | None = None) -> str:
         share = "a share of the stream that this run did not record"
         if found.alpha_share:
             share = f"{percentage(found.alpha_share)} of the stream's norm"
-        sentences.append(
-            f"Collateral is measured at alpha {alpha}, which adds {share} at one token."
-        )
+        clamp = manifest.settings["clamp"]
+        how = f"at alpha {alpha}" if clamp == "none" else f"by clamping ({clamp})"
+        sentences.append(f"Collateral is measured {how}, which adds {share} at one token.")
     return " ".join(sentences)
 
 

@@ -95,7 +95,10 @@ def _source_rows(evidence: Evidence) -> list[tuple[str, str]]:
         ("corpus", corpus["file"] or dataset),
         ("contexts", f"{study['contexts']} of {study['context_tokens']} tokens, {study['cut']}"),
         ("features", f"{rows}, seed {study['seed']}"),
-        ("steering", f"alpha {study['alpha']}, threshold {study['threshold']}"),
+        (
+            "steering",
+            listed({key: manifest.settings[key] for key in ("alpha", "clamp", "threshold")}),
+        ),
         ("device", manifest.device),
         ("seconds", listed(manifest.seconds)),
         ("libraries", listed(manifest.versions)),

@@ -72,19 +72,36 @@ def choose_contexts(activations: NDArray[np.float32], features: Ids, study: Stud
 def choose_alphas(
     activations: FeatureActivations, features: Ids, study: Study
 ) -> NDArray[np.float64]:
-    """Each feature's coefficient.
+    """Each feature's coefficient or, if it is clamped, the level that it is clamped to.
 
-    The paper's rule, global-p95, is the median over the features of max(1, the 95th percentile of
-    activation), zeros included. feature-p95 is each feature's own 95th percentile where it fires.
+    The rule global-p95 and the clamp fixed_global take the median of the paper's levels, and
+    feature_q95 each feature's own. feature-p95 is its 95th percentile where it fires.
     """
-    if not isinstance(study.alpha, str):
-        return np.full(len(features), study.alpha)
-    rows = (activations.of(np.array([feature]))[0] for feature in features)
     if study.alpha == "global-p95":
-        return np.full(len(features), np.median([max(1.0, np.quantile(row, 0.95)) for row in rows]))
+        alphas = np.full(len(features), np.median(_papers_levels(activations, features)))
+    elif study.alpha == "feature-p95":
+        alphas = _percentiles_where_firing(activations, features)
+    else:
+        alphas = np.full(len(features), study.alpha)
+    if study.clamp == "none":
+        return alphas
+    levels = _papers_levels(activations, features)
+    return alphas * (levels if study.clamp == "feature_q95" else np.median(levels))
+
+
+def _papers_levels(activations: FeatureActivations, features: Ids) -> NDArray[np.float64]:
+    """max(1, the 95th percentile of a feature's activation), zeros included."""
+    rows = (activations.of(np.array([feature])) for feature in features)
+    return np.array([max(1, np.quantile(row, 0.95)) for row in rows], dtype=float)
+
+
+def _percentiles_where_firing(
+    activations: FeatureActivations, features: Ids
+) -> NDArray[np.float64]:
     if not activations.frequency[features].all():
         silent = features[activations.frequency[features] == 0][0]
         raise ReplicationError(f"alpha: feature {silent} never fires, so it has no percentile")
+    rows = (activations.of(np.array([feature])) for feature in features)
     return np.array([np.quantile(row[abs(row) > FIRES_ABOVE], 0.95) for row in rows], dtype=float)
 
 
@@ -96,8 +113,15 @@ def shared_alpha(alphas: NDArray[np.float64]) -> float | None:
 def coefficients(
     plan: Mapping[str, NDArray[Any]], activations: FeatureActivations, study: Study
 ) -> NDArray[np.float64]:
-    """The multiple of its direction that each feature adds in each of its contexts."""
-    return plan["alpha"][:, None].repeat(plan["contexts"].shape[1], axis=1)
+    """The multiple of its direction that each feature adds in each of its contexts.
+
+    That is its alpha or, if it is clamped, its level less its clean activation there.
+    """
+    alphas = np.repeat(plan["alpha"][:, None], plan["contexts"].shape[1], axis=1)
+    if study.clamp == "none":
+        return alphas
+    natural: Any = activations.values[plan["contexts"], plan["feature"][:, None]]
+    return np.asarray(alphas - natural.toarray())
 
 
 def choose_directions(decoder: Tensor, features: Ids, study: Study) -> Tensor:

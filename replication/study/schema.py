@@ -33,6 +33,7 @@ NOTHING_VISIBLE = 1 - 1e-10
 OPEN_QUESTION = "Do the claims hold for this model, these dictionaries and this setting?"
 
 Cut = Literal["unpadded", "padded", "packed"]
+Clamp = Literal["none", "feature_q95", "fixed_global"]
 EvidenceKind = Literal["synthetic", "another dictionary", "changed setting", "published setting"]
 FamilyName = Literal[
     "geometry",
@@ -128,6 +129,8 @@ class Study(Document):
         Flag("X"),
     ] = 1.0
     """The multiple of the decoder row that is added, or a rule that gives it."""
+    clamp: Annotated[Clamp, Flag("MODE")] = "none"
+    """Move a feature's activation to a level, times alpha: feature_q95 or fixed_global."""
     directions: Literal["decoder", "random", "matched"] = "decoder"
     """Steer along decoder rows or, as a placebo, along random directions of the same norm.
     Matched ones are also as crowded as the rows."""

@@ -130,7 +130,7 @@ class TorchHooks(ReferenceModel):
         found = super().streams(tokens, vector, at, sites)
         if not self._centred:
             return found
-        kept = 0 if vector is None else vector.mean()
+        kept = 0 if vector is None else vector.mean(-1, keepdim=True)
         return [stream - stream.mean(-1, keepdim=True) + kept for stream in found]
 
     def _forward(self, tokens: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 
 from replication.errors import ReplicationError
 from replication.judge.evidence import Evidence
+from replication.load.model import centre
 from replication.progress import say, track
 from replication.run_folder import store
 from replication.run_folder.manifest import MEASUREMENT
@@ -238,25 +239,28 @@ class _Recomputation:
     def _collateral(self) -> None:
         study, table, panel = self.run.study, self.evidence.table, self._array("panel")
         self._check_panel(panel)
-        if isinstance(study.alpha, str):
+        if isinstance(study.alpha, str) or study.clamp != "none":
             alphas = table.numbers("alpha")
-            self.unchecked.append(f"that the column alpha follows the rule {study.alpha}")
+            self.unchecked.append("that the column alpha follows the study's rule")
         else:
             alphas = np.full(len(table), study.alpha)
         for place in track(self.places, "Steered passes"):
-            own, vector = (
-                self._array("contexts")[place],
-                float(alphas[place]) * self.directions[place],
-            )
-            streams = self.clean["downstream"][torch.searchsorted(self.read, own)]
-            clean, tokens = self._encoded("downstream", streams, panel), self._array("tokens")[own]
-            vectors = {"collateral": vector}
+            own = self._array("contexts")[place]
+            clean = {
+                role: one[torch.searchsorted(self.read, own)] for role, one in self.clean.items()
+            }
+            coefficients = torch.full((len(own), 1), float(alphas[place]))
+            if study.clamp != "none":
+                feature = self._array("features")[[place]]
+                coefficients -= self._encoded("steered", clean["steered"], feature).value
+            vectors = {"collateral": coefficients.to(self.directions) * self.directions[place]}
             if "collateral_visible" in table:
-                vectors["collateral_visible"] = vector - vector.mean()
+                vectors["collateral_visible"] = centre(vectors["collateral"])
+            before = self._encoded("downstream", clean["downstream"], panel)
             for column, added in vectors.items():
-                parts = [self.passes.streams(part, added)[1] for part in values.batches(tokens)]
-                steered = self._encoded("downstream", torch.cat(parts)[:, 0], panel)
-                self._add_row(place, column, values.collateral(clean, steered, study.threshold))
+                streams = values.steered_streams(self.passes, self._array("tokens")[own], added)
+                after = self._encoded("downstream", streams, panel)
+                self._add_row(place, column, values.collateral(before, after, study.threshold))
 
     def _check_panel(self, panel: Tensor) -> None:
         if len(panel.unique()) < len(panel):

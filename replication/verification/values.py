@@ -41,6 +41,13 @@ def batches(tokens: Tensor) -> Iterator[Tensor]:
     yield from tokens.split(max(1, TOKENS_AT_A_TIME // tokens.shape[1]))
 
 
+def steered_streams(passes: ReferenceModel, tokens: Tensor, vectors: Tensor) -> Tensor:
+    """The downstream stream at the final token, with a vector for each context."""
+    size = max(1, TOKENS_AT_A_TIME // tokens.shape[1])
+    parts = zip(tokens.split(size), vectors.split(size), strict=True)
+    return torch.cat([passes.streams(part, added[:, None])[1][:, 0] for part, added in parts])
+
+
 def activations(sae: Any, streams: Tensor, features: Tensor, rounding: float) -> Bounded:
     """By sae_lens's own `encode`: contexts by features, on the CPU.
 
