@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 import typer
-from transformers import GPT2Config
+from transformers import BloomConfig, GPT2Config
 
 from benchmarks import stand_ins
 from benchmarks.timing import Cost, cost_of, header, row, seconds_of
@@ -159,6 +159,17 @@ def show_gpt2(study: Path, device: torch.device) -> tuple[Timed, Timed, Baseline
     return cold, many, theirs
 
 
+def show_plain_backend(folder: Path, device: torch.device) -> None:
+    """BLOOM's ALiBi rules replay out. This one has the shape of GPT-2, and random weights."""
+    config = BloomConfig(vocab_size=50_257, hidden_size=768, n_layer=12, n_head=12)
+    model, corpus = folder / "model", folder / "corpus.txt"
+    stand_ins.save_random_model(model, corpus, config, device)
+    study = stand_ins.save_studies(folder, str(model), GPT2_HOOKS, 24_576, corpus, device)
+    timed = run(study["standard"], device, "run", "--features", 40, "--contexts", 512)
+    theirs = baseline(study["standard"], timed, device)
+    show_steering("a model that replay cannot run: steering, per feature", timed, theirs, "12")
+
+
 def show_large_shapes(folder: Path, device: torch.device) -> None:
     for name, shape in stand_ins.LARGE_SHAPES.items():
         model, corpus = folder / name / "model", folder / name / "corpus.txt"
@@ -213,6 +224,7 @@ def main(
         timed = run(other, where, other.stem)
         their_own = baseline(other, timed, where, 2e-3 if "Pythia" in label else 1e-4)
         show_steering(f"{label}: steering, per feature of 300", timed, their_own)
+    show_plain_backend(folder / "bloom", where)
     if labels:
         labelled = run(gpt2["standard"], where, "labels", "--measure", "labels", cold=True)
         show_steering("steering with labels, per feature of 300", labelled, theirs)

@@ -108,3 +108,11 @@ def fuse_gelus(module: nn.Module) -> None:
             )
             if type(child).__name__ in TANH_GELUS and not is_changed:
                 setattr(parent, name, nn.GELU("tanh"))
+
+
+def transpose_for_onednn(module: nn.Module) -> None:
+    """GPT-2 stores its matrices by input, and oneDNN reads them a sixth faster by output."""
+    for part in module.modules():
+        if type(part).__name__ == "Conv1D":
+            matrix: Any = part.weight
+            matrix.data = matrix.data.T.contiguous().T

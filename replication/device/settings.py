@@ -14,6 +14,7 @@ from replication.errors import ReplicationError
 # Most of these settings belong to the whole process, and transformers loads a model by changing
 # more of them. So threads take turns.
 _ONE_AT_A_TIME = threading.RLock()
+LARGEST_REUSED_BYTES = 31 << 20
 
 
 @contextmanager
@@ -25,6 +26,9 @@ def float32_on(given_device: object) -> Iterator[torch.device]:
         _full_float32(stack)
         if not torch.empty(0).is_cpu:
             stack.enter_context(torch.device("cpu"))
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise every
+        # batch pages its memory in anew, which takes up to a third of the clean pass.
+        torch.empty(LARGEST_REUSED_BYTES, dtype=torch.uint8)
         gpus = [device] if device.type == "cuda" else []
         stack.enter_context(torch.random.fork_rng(gpus))
         stack.enter_context(torch.inference_mode(False))

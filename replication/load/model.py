@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from transformers.pytorch_utils import Conv1D
 
 from replication.device.digest import digest
-from replication.device.kernels import fuse_gelus
+from replication.device.kernels import fuse_gelus, transpose_for_onednn, uses_onednn
 from replication.errors import ReplicationError, cause
 from replication.load import hooks
 from replication.load.hooks import BlockCall, Hook, StopForward
@@ -98,6 +98,8 @@ class Model:
         self.check_tokens(tokens)
         self.locate(sites)
         fuse_gelus(self.module)
+        if uses_onednn(self.device):
+            transpose_for_onednn(self.module)
 
     def check_tokens(self, tokens: Tensor) -> None:
         if tokens.max() >= self.d_vocab:

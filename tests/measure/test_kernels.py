@@ -5,6 +5,7 @@ import torch
 from transformers.activations import NewGELUActivation
 
 from replication.device import kernels, settings
+from replication.load import model
 from tests.measure.conftest import assert_same_table
 
 has_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -31,7 +32,8 @@ def test_either_choice_of_kernels_gives_the_same_table(tiny_study, measure, monk
     monkeypatch.setattr(kernels, "SMALLEST_ONEDNN_MATRIX", 1)
     tables = []
     for chosen in (False, True):
-        monkeypatch.setattr(settings, "uses_onednn", lambda _, chosen=chosen: chosen)
+        for module in (settings, model):
+            monkeypatch.setattr(module, "uses_onednn", lambda _, chosen=chosen: chosen)
         tables.append(measure(tiny_study, cache=False, measure="labels"))
         assert tables[-1].attrs["manifest"].findings.backend.name == "replay"
     assert_same_table(*tables)
