@@ -1,22 +1,34 @@
 import gc
 import os
-import shutil
+import re
 import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import huggingface_hub.constants
+import psutil
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import replication
 from replication import cli as command_line
 from replication.plugin import closing
 from replication.plugin.cases import JUDGED
+from replication.report import figures
 
 GPU_REPORT = "runs/pytest-gpu"
+MARKS = {
+    "gpu": "the published GPT-2 SAEs; on the CPU without CUDA",
+    "slow": "needs a real model, whole processes, or many seconds",
+    "sweep": "repeats a test on further seeds or architectures",
+    "unabridged": "draws its figures, and uses the kernels that this machine chooses",
+}
+MOST_WORKERS = 4
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # The workers share the cores already.
 gc.set_threshold(command_line.OBJECTS_BETWEEN_COLLECTIONS)
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,10 +44,19 @@ def pytest_addoption(parser):
     parser.addoption("--outside-data", type=Path, help="a folder with the follow-up's tables")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """A real study takes all the cores itself, and one file starts sooner without workers."""
+    is_real = config.getoption("study") or re.search(r"(?<!not )gpu", config.option.markexpr)
+    if is_real or sum(".py" in path for path in config.args) == 1:
+        return 0
+    return min(MOST_WORKERS, psutil.cpu_count(logical=False) or 1)
+
+
 def pytest_configure(config):
     # Not in pyproject.toml, which pytest misses when `--outside-data DIR` names a folder elsewhere.
-    config.addinivalue_line("markers", "gpu: the published GPT-2 SAEs; on the CPU without CUDA")
-    config.addinivalue_line("markers", "slow: needs a real model, whole processes, or many seconds")
+    for name, meaning in MARKS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
     config.option.markexpr = selection(config.option.markexpr, config.args)
     config.pluginmanager.import_plugin("pytester")
     if config.option.markexpr == "gpu" and not config.getoption("claim_report"):
@@ -44,17 +65,34 @@ def pytest_configure(config):
 
 
 def selection(marks, paths):
-    """The GPU cases run only if `-m` names them; slow ones also if their file is named."""
+    """The GPU cases run only if `-m` names them; the others also if their file is named."""
     if "gpu" in marks:
         return marks
     if marks:
         return f"({marks}) and not gpu"
-    return "not gpu" if any(".py" in path for path in paths) else "not gpu and not slow"
+    return "not gpu" if any(".py" in path for path in paths) else "not (gpu or slow or sweep)"
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("study"):
         items[:] = [item for item in items if getattr(item, "originalname", "") == "test_claim"]
+    # The longest first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: item.path.name != "test_real_models.py")
+
+
+def is_real(item):
+    return item.get_closest_marker("gpu") or item.config.getoption("study")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """On tiny models, drawing figures and dispatching to oneDNN would take a third of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_real(item) and not item.get_closest_marker("unabridged"):
+            patch.setattr("replication.device.kernels._remembered", lambda _: False)
+            for figure in ("forest", "scatters", "specification_curve"):
+                patch.setattr(figures, figure, lambda _: f"<svg/>{figures.END}".encode())
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,27 +105,30 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def offline_unless_marked(request, monkeypatch):
-    marked = any(request.node.get_closest_marker(name) for name in ("gpu", "slow"))
-    if not marked and not request.config.getoption("study"):
+    if not is_real(request.node) and not request.node.get_closest_marker("slow"):
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
-    # The machine's choice of kernels comes along, since making it anew takes a second.
-    for kernels in Path(os.environ["REPLICATION_CACHE_DIR"]).glob("kernels"):
-        shutil.copytree(kernels, tmp_path / "cache" / "kernels")
     monkeypatch.setenv("REPLICATION_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache" / "clean-passes"
 
 
 @pytest.fixture(scope="session")
 def run_of(tmp_path_factory):
-    """The assessment of a built-in study, measured once. Do not change its folder."""
+    """The assessment of a built-in study, measured once for all workers. Do not change it."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
 
     @cache
     def run(study, **options):
-        return replication.run(study, out=tmp_path_factory.mktemp(study), **options)
+        out = shared / re.sub(r"\W+", "-", f"{study}{sorted(options.items())}")
+        with FileLock(f"{out}.lock"):
+            if (out / "report.json").exists():
+                return replication.check(out)
+            return replication.run(study, out=out, **options)
 
     return run
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import replication
+from replication.judge.assessment import listed_claims
 from replication.judge.claims import load_claims
 from replication.judge.published_tables import PublishedList, fetched
-from replication.judge.verdicts import is_about
 from replication.plugin.cases import record, verify
 from replication.report import terminal
 from replication.study.resolve import resolve_study
@@ -24,28 +24,22 @@ GROUP_OF = {file.id: file.claim.group for file in load_claims()}
 
 def options_for(study, group):
     """GPT-2 is the paper's best case, so its general claims are tested there too, on its 300."""
-    if study in PUBLISHED_GPT2 and group in COUNTS_ONLY:
-        return {"features": "all"}
-    return {"measure": "all"} if study == "gpt2-small" else {}
+    if study == "gpt2-small" and group not in COUNTS_ONLY:
+        return {"measure": "all"}
+    return {"features": "all"} if study in PUBLISHED_GPT2 else {}
 
 
 def cases(study, marks=()):
-    resolved = resolve_study(study, **options_for(study, "paper"))
+    """A world's planted claims, or all that the study's report lists."""
+    if study in WORLDS:
+        for claim, planted in PLANTED[study].items():
+            name = f"{study}-{claim}-is-{planted.replace(' ', '-')}-as-planted"
+            yield pytest.param(study, claim, id=name)
+        return
+    resolved = resolve_study(study)
     setting = None if resolved.changed else resolved.name
-    groups = list(COUNTS_ONLY)
-    if resolved.study.measure:
-        groups += ["paper", "follow-up"]
-    if "damage" in resolved.study.families:
-        groups.append("damage")
-    files = [file for file in load_claims() if is_about(file.claim, resolved.name, setting)]
-    ids = {file.id for file in files}
-    for file in files:
-        # The paper's Llama script has its own form of some general claims.
-        if file.claim.group in groups and f"llama-{file.id}" not in ids:
-            name = f"{resolved.name}-{file.id}"
-            if planted := PLANTED.get(study, {}).get(file.id):
-                name += f"-is-{planted.replace(' ', '-')}-as-planted"
-            yield pytest.param(study, file.id, id=name, marks=marks)
+    for file in listed_claims(load_claims(), resolved.name, setting):
+        yield pytest.param(study, file.id, id=f"{resolved.name}-{file.id}", marks=marks)
 
 
 def pytest_generate_tests(metafunc):

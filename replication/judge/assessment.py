@@ -44,7 +44,9 @@ def assess(
     samples = [assess(one, claims, also_checked, claim_folders) for one in evidence.samples]
     spelling.check_options(evidence, claims)
     unknown = spelling.unknown_studies(claims, evidence.study, also_checked)
-    listed = [file for file in claims if _is_listed(file, evidence)]
+    listed = listed_claims(
+        claims, evidence.study, evidence.setting, evidence.population is not None
+    )
     results = [_with_points(judge(file, evidence), evidence) for file in listed]
     probes = answer_probes(evidence)
     return Assessment(evidence, results, probes, samples, unknown, listed, claim_folders)
@@ -56,8 +58,13 @@ def _with_points(result: Result, evidence: Evidence) -> Result:
     return replace(result, points=estimates.points(result.claim.statistic, evidence.table))
 
 
-def _is_listed(file: ClaimFile, evidence: Evidence) -> bool:
-    """A user's claim is always listed, so that one which was not run is seen not to have been."""
-    if file.claim.group == "probes":
-        return evidence.population is not None
-    return file.claim.group == "yours" or is_about(file.claim, evidence.study, evidence.setting)
+def listed_claims(
+    claims: Sequence[ClaimFile], study: str | None, setting: str | None, is_probed: bool = False
+) -> list[ClaimFile]:
+    """Those that a report lists. A user's always is, so that one which was not run is seen."""
+    return [
+        file
+        for file in claims
+        if (file.claim.group != "probes" or is_probed)
+        and (file.claim.group in ("yours", "probes") or is_about(file.claim, study, setting))
+    ]

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -83,5 +84,6 @@ def command(resolved: ResolvedStudy, device: object, out: Path | None, probe: bo
     return shlex.join(["replication", verb, *filter(None, [resolved.argument]), *options])
 
 
+@cache
 def versions() -> dict[str, str]:
     return {"replication": __version__} | {name: version(name) for name in LIBRARIES}

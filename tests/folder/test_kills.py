@@ -1,43 +1,55 @@
 """Real processes, really stopped."""
 
+import multiprocessing
 import os
 import resource
 import signal
-import subprocess
 import sys
 import time
 
 import pytest
+import torch
+
+from replication import cli as command_line
+from replication.device import kernels
+from replication.device.budget import Budget
 
 pytestmark = pytest.mark.slow
 
-# Small groups and windows, so that there are many moments between the first one and the last.
-# One choice of kernels, since each process has a cache of its own and would race them anew.
-PROGRAM = """
-from replication import cli
-from replication.device import budget, settings
-settings.uses_onednn = lambda _: False
-budget.Budget.of = lambda *_: budget.Budget(features=10, resident_floats=1)
-cli.main()
-"""
+# Each process is forked from one that has imported the libraries, and has run nothing.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload([__name__, "replication.api", "replication.measure.run"])
 
 
-def start(folder, out="run", *options, **keywords):
-    return subprocess.Popen(
-        [sys.executable, "-c", PROGRAM, "run", "synthetic-causal", "--out", out, *options],
-        cwd=folder,
-        env=os.environ | {"REPLICATION_CACHE_DIR": str(folder / "cache"), "OMP_NUM_THREADS": "1"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        **keywords,
-    )
+def run_in(folder, words, log, largest_file):
+    os.chdir(folder)
+    os.environ["REPLICATION_CACHE_DIR"] = str(folder / "cache")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background runner ignores it.
+    torch.set_num_threads(1)
+    sys.stdout = sys.stderr = log.open("w", buffering=1)
+    if largest_file:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
+    # Small chunks and windows, so that there are many moments between the first one and the last.
+    Budget.of = lambda *_: Budget(features=10, resident_floats=1)
+    kernels._remembered = lambda _: False
+    sys.argv = ["replication", "run", "synthetic-causal", "--features", "200", "--out", *words]
+    command_line.main()
+
+
+def start(folder, *words, largest_file=None):
+    log = folder / f"{len(list(folder.glob('*.log')))}.log"
+    log.touch()
+    process = FORKS.Process(target=run_in, args=(folder, words or ["run"], log, largest_file))
+    process.start()
+    process.log = log
+    return process
 
 
 def finish(process):
-    errors = process.communicate(timeout=300)[1]
-    assert "Traceback" not in errors
-    return process.returncode, errors
+    process.join(timeout=300)
+    printed = process.log.read_text()
+    assert "Traceback" not in printed
+    return process.exitcode, printed
 
 
 def table_of(process, run):
@@ -63,12 +75,11 @@ def unbroken(tmp_path_factory):
     ],
 )
 def test_a_killed_run_resumes_to_the_same_table(stop, once_there_is, unbroken, tmp_path, cli):
-    # A test runner in the background passes on an ignored SIGINT.
-    process = start(tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = start(tmp_path)
     while not any(tmp_path.glob(once_there_is)):
-        assert process.poll() is None
+        assert process.is_alive()
         time.sleep(0.001)
-    process.send_signal(stop)
+    os.kill(process.pid, stop)
     assert finish(process)[0] != 0
     if once_there_is != "run/features.csv":
         assert "unfinished" in cli("check", "run").refusal()
@@ -77,12 +88,9 @@ def test_a_killed_run_resumes_to_the_same_table(stop, once_there_is, unbroken, t
 
 @pytest.mark.parametrize("cache_is_warm", [False, True])
 def test_a_run_whose_writes_fail_resumes_to_the_same_table(cache_is_warm, unbroken, tmp_path):
-    def fill_the_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
     if cache_is_warm:
-        finish(start(tmp_path, "other", "--features", "1"))
-    status, errors = finish(start(tmp_path, preexec_fn=fill_the_disk))
+        finish(start(tmp_path, "other"))
+    status, errors = finish(start(tmp_path, largest_file=20_000))
     assert status == 2
     assert ("features.csv" if cache_is_warm else ".records") + ": File too large" in errors
     assert table_of(start(tmp_path), tmp_path / "run") == unbroken

@@ -11,6 +11,7 @@ import replication
 from replication.device.budget import Budget
 from replication.measure.runner import Runner
 from tests.builders import SYNTHETIC
+from tests.measure.conftest import assert_same_table
 from tests.tables import estimates
 
 SMALL = ("run", "synthetic-null", "--features", 6)
@@ -76,7 +77,7 @@ def test_a_features_row_does_not_depend_on_the_other_features(copy, tmp_path):
     whole = pd.read_csv(copy / "features.csv")[::60].reset_index(drop=True)
     ids = whole["feature"].tolist()
     alone = replication.measure_features("synthetic-causal", features=ids, out=tmp_path / "few")
-    pd.testing.assert_frame_equal(alone, whole, atol=0.07)
+    assert_same_table(alone, whole)
 
 
 @pytest.mark.slow

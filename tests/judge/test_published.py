@@ -170,6 +170,7 @@ def test_tables_are_fetched_at_the_same_time(requests, check, monkeypatch):
     assert check().status == 0
 
 
+@pytest.mark.unabridged
 def test_random_directions_are_drawn_again_from_their_seed(serve, cli, tmp_path):
     rows = np.random.default_rng(7).standard_normal((300, 16))
     shares = abs(rows @ np.ones(16)) / np.sqrt(16 * (rows**2).sum(1))
@@ -275,6 +276,7 @@ def test_the_report_leads_with_the_papers_own_claims(cli, outside_data):
     assert max(map(len, out.splitlines())) <= 80
 
 
+@pytest.mark.unabridged
 @pytest.mark.parametrize("name", ["gemma-seed1.csv", "gpt2-alpha-4.csv", "gpt2-unpadded.csv"])
 def test_any_one_table_gives_a_report(name, cli, outside_data):
     Path("some").mkdir()

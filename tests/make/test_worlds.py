@@ -4,6 +4,7 @@ import pytest
 
 import replication
 from replication.train.worlds import build_worlds
+from tests import worlds
 from tests.tables import CONTROL, HEADLINE, estimates, outcomes
 from tests.worlds import BEATS, WORLDS, pin
 
@@ -21,6 +22,7 @@ BEATS_FREQUENCY = ("synthetic-causal", "synthetic-invisible")
 
 def assert_is_as_planted(study, assessment):
     found = outcomes(assessment)
+    assert {claim for claim in found if found[claim]} == set(worlds.PLANTED[study])
     assert "".join(found[claim][0] for claim in [*HEADLINE, CONTROL]) == PLANTED[study]
     assert (found[BEATS] == "supported") == (study in BEATS_FREQUENCY)
 
@@ -42,7 +44,7 @@ def test_a_world_is_large_and_varied_enough_to_hold_its_truth(study, features, r
     assert table.numbers("collateral").std() > 1
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(1, 6))
 def test_the_planted_truth_holds_in_worlds_built_from_other_seeds(seed, tmp_path):
     build_worlds(tmp_path, seed)

@@ -27,8 +27,15 @@ def measure(tmp_path):
 
 
 def assert_same_table(found, expected):
-    """Up to rounding, which can move a count in one or two of a feature's contexts."""
-    counts = [name for name in expected if name.startswith(("collateral", "direct_path"))]
-    pd.testing.assert_frame_equal(found[counts], expected[counts], atol=0.07)
-    rest = (table.drop(columns=counts) for table in (found, expected))
-    pd.testing.assert_frame_equal(*rest, rtol=1e-3, atol=1e-5)
+    """Up to rounding, which can move one count in one context of a few features."""
+    assert list(found) == list(expected)
+    counts = expected.filter(regex=r"^(collateral(?!.*(_se|_per_effect)$).*|direct_path)$").columns
+    gaps = (found[counts] - expected[counts]).abs()
+    moved = (gaps > 1e-6).any(axis="columns")
+    assert moved.sum() <= max(1, len(expected) // 10)
+    assert (gaps <= 1.01 / 16).all(axis=None)  # A group has 16 contexts.
+    follow = expected.filter(regex=r"^collateral.*(_se|_per_effect)$").columns
+    rest = expected.columns.difference(counts)
+    for rows, columns in ((~moved, follow), (slice(None), rest.difference(follow))):
+        tables = (table.loc[rows, columns] for table in (found, expected))
+        pd.testing.assert_frame_equal(*tables, rtol=1e-3, atol=1e-5)

@@ -3,11 +3,16 @@
 `python -m benchmarks.architectures` does the same for every architecture.
 """
 
+from collections import Counter
+from functools import wraps
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
+from transformers.models.mpt.modeling_mpt import MptBlock
 
 from replication import ReplicationError
+from replication.load.model import Model
 from replication.load.model_files import ModelSource
 from replication.steer import replay
 from tests.architectures import MID, TinyStudy, save_tiny_model
@@ -17,8 +22,8 @@ from tests.measure.conftest import assert_same_table
 CPU = torch.device("cpu")
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
 
 
 def tiny(folder, kind, config=None, **keys):
@@ -32,13 +37,13 @@ def tiny(folder, kind, config=None, **keys):
         ("cohere", {"logit_scale": 0.125}, "replay"),
         ("mpt", {}, "plain"),  # ALiBi.
         ("gpt_neo", {}, "plain"),  # A local window that counts places, and reads no mask.
-        slow("opt", {"word_embed_proj_dim": 16, "do_layer_norm_before": False}, "replay"),
-        slow("qwen3_5_text", {}, "plain"),  # Recurrent blocks among the others.
-        slow("mamba", {}, "plain"),
-        slow("rwkv", {"rescale_every": 2}, "plain"),  # It halves the stream between blocks.
-        slow("mixtral", {}, "replay"),
-        slow("gemma3", {}, "replay"),  # With a list of vision blocks too.
-        slow("bert", {"is_decoder": False}, "plain"),  # Earlier tokens see the final one.
+        sweep("opt", {"word_embed_proj_dim": 16, "do_layer_norm_before": False}, "replay"),
+        sweep("qwen3_5_text", {}, "plain"),  # Recurrent blocks among the others.
+        sweep("mamba", {}, "plain"),
+        sweep("rwkv", {"rescale_every": 2}, "plain"),  # It halves the stream between blocks.
+        sweep("mixtral", {}, "replay"),
+        sweep("gemma3", {}, "replay"),  # With a list of vision blocks too.
+        sweep("bert", {"is_decoder": False}, "plain"),  # Earlier tokens see the final one.
     ],
 )
 def test_an_architecture_gives_the_oracles_counts_and_labels(kind, config, backend, tmp_path):
@@ -49,9 +54,9 @@ def test_an_architecture_gives_the_oracles_counts_and_labels(kind, config, backe
     ("kind", "config", "middle"),
     [
         ("granite", {"residual_multiplier": 0.22}, ("self_attn", 0.22, "post_attention_layernorm")),
-        slow("olmo2", {}, ("post_attention_layernorm", 1, "mlp")),
-        slow("opt", {}, ("self_attn", 1, "final_layer_norm")),
-        slow("mpt", {}, ("attn", 1, "norm_2")),
+        sweep("olmo2", {}, ("post_attention_layernorm", 1, "mlp")),
+        sweep("opt", {}, ("self_attn", 1, "final_layer_norm")),
+        sweep("mpt", {}, ("attn", 1, "norm_2")),
     ],
 )
 def test_a_vector_at_resid_mid_reaches_the_mlp_and_the_skip(kind, config, middle, tmp_path):
@@ -62,10 +67,10 @@ def test_a_vector_at_resid_mid_reaches_the_mlp_and_the_skip(kind, config, middle
     ("kind", "keys", "options", "cause"),
     [
         ("gpt_neox", {"hooks": MID}, {}, "has no hook_resid_mid in block 0"),
-        slow("xlm", {}, {}, "one block's output is not the next one's input"),
-        slow("xlnet", {}, {}, r"for 3 contexts of 2 tokens, a block gets \(2, 3, 32\)"),
-        slow("mllama", {}, {"measure": "damage_predicted"}, "does not run block 3 on text"),
-        slow("bert", {}, {"measure": "logit"}, "more than a norm and one matrix"),
+        sweep("xlm", {}, {}, "one block's output is not the next one's input"),
+        sweep("xlnet", {}, {}, r"for 3 contexts of 2 tokens, a block gets \(2, 3, 32\)"),
+        sweep("mllama", {}, {"measure": "damage_predicted"}, "does not run block 3 on text"),
+        sweep("bert", {}, {"measure": "logit"}, "more than a norm and one matrix"),
     ],
 )
 def test_what_a_model_does_not_have_is_refused(kind, keys, options, cause, tmp_path):
@@ -107,6 +112,28 @@ def test_where_replay_disagrees_the_run_goes_on_with_plain_and_says_so(
     assert "misses a plain forward pass" in found.attrs["manifest"].findings.backend.reason
     said = capsys.readouterr().err
     assert "Going on with plain forward passes" in said
+
+
+@pytest.mark.parametrize("skipping", ["works", "is wrong"])
+def test_plain_passes_run_the_lower_blocks_once_unless_skipping_them_is_wrong(
+    skipping, tmp_path, monkeypatch
+):
+    study, rows = tiny(tmp_path, "mpt"), Counter()
+    forward, skip = MptBlock.forward, Model.skipping
+
+    @wraps(forward)
+    def counted(block, hidden_states, *arguments, **keywords):
+        if block not in study.oracle.model.modules():
+            rows[block] += len(hidden_states)
+        return forward(block, hidden_states, *arguments, **keywords)
+
+    monkeypatch.setattr(MptBlock, "forward", counted)
+    if skipping == "is wrong":
+        monkeypatch.setattr(Model, "skipping", lambda own, n, stream: skip(own, n, 2 * stream))
+    reason = study.measure().reason
+    below, steered, _ = rows.values()
+    assert steered > 40 * 12
+    assert (below < 100) == ("skipping the lower blocks" not in reason) == (skipping == "works")
 
 
 def test_a_model_loads_in_float32_and_only_as_deep_as_asked(tmp_path):

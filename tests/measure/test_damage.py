@@ -46,12 +46,12 @@ def several_tiles(monkeypatch):
     [
         ("gpt2", "1.hook_resid_pre", None),
         ("gemma2", "0.hook_resid_post", None),
-        pytest.param("gpt2", "0.hook_resid_pre", None, marks=slow),
-        pytest.param("gpt2", "2.hook_resid_mid", ("attn", 1, "ln_2"), marks=slow),
-        pytest.param("gpt_neox", "2.hook_resid_post", None, marks=slow),
-        pytest.param("llama", "2.hook_resid_pre", None, marks=slow),
-        pytest.param("cohere", "1.hook_resid_pre", None, marks=slow),
-        pytest.param("bloom", "1.hook_resid_post", None, marks=slow),
+        pytest.param("gpt2", "0.hook_resid_pre", None, marks=pytest.mark.sweep),
+        pytest.param("gpt2", "2.hook_resid_mid", ("attn", 1, "ln_2"), marks=pytest.mark.sweep),
+        pytest.param("gpt_neox", "2.hook_resid_post", None, marks=pytest.mark.sweep),
+        pytest.param("llama", "2.hook_resid_pre", None, marks=pytest.mark.sweep),
+        pytest.param("cohere", "1.hook_resid_pre", None, marks=pytest.mark.sweep),
+        pytest.param("bloom", "1.hook_resid_post", None, marks=pytest.mark.sweep),
     ],
 )
 def test_every_column_is_the_oracles_at_every_dose(model, hook, middle, measure, tmp_path, capsys):

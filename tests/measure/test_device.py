@@ -91,9 +91,9 @@ def test_a_clean_pass_that_spills_to_disk_gives_the_same_table(tiny_study, measu
     ("model", "sae", "hook", "free_bytes"),
     [
         ("gpt2", "standard", "pre", GIGABYTE),
-        pytest.param("gpt2", "gated", "pre", 10**6, marks=pytest.mark.slow),
-        pytest.param("gemma2", "topk", "mid", 10**6, marks=pytest.mark.slow),
-        pytest.param("bloom", "jumprelu", "post", 10**6, marks=pytest.mark.slow),
+        pytest.param("gpt2", "gated", "pre", 10**6, marks=pytest.mark.sweep),
+        pytest.param("gemma2", "topk", "mid", 10**6, marks=pytest.mark.sweep),
+        pytest.param("bloom", "jumprelu", "post", 10**6, marks=pytest.mark.sweep),
     ],
 )
 def test_no_step_mixes_devices(model, sae, hook, free_bytes, measure, tmp_path):

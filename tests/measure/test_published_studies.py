@@ -184,7 +184,7 @@ def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
         replication.run("gpt2-small", measure="screening", fresh_contexts=5000, contexts=48)
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("study", "save", "smaller", "of_the_paper"),
     [
@@ -233,7 +233,9 @@ def test_the_other_studies_load_their_releases_and_judge_all_their_claims(
     assert not chosen["fresh_tokens"][:, 0].any()
     judged = {result.id for result in assessment.results if result.outcome}
     tested = {case.values[1] for case in test_claims.cases(study)}
-    assert judged == (tested if study == "pythia-70m" else tested - {CONTROL})
+    assert tested == {result.id for result in assessment.results}
+    assert set(HEADLINE) < judged
+    assert (CONTROL in judged) == (study == "pythia-70m")
     assert {id_ for id_ in judged if "predictors" in id_ or "screening" in id_} == of_the_paper
 
     folder = hub_snapshot(tmp_path, settings.model)

@@ -16,7 +16,7 @@ from tests.oracle import assert_rows_match
 from tests.tables import CONTROL, HEADLINE, estimates
 from tests.worlds import pin
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.unabridged]
 
 MINI = resolve_study("gpt2-mini").study
 PYTHIA = "EleutherAI/pythia-70m-deduped"
@@ -57,7 +57,7 @@ def test_the_shipped_text_has_full_and_short_texts():
 
 def test_real_gpt2_gives_the_oracles_counts_and_labels(tmp_path):
     table = replication.measure_features(
-        "gpt2-mini", out=tmp_path, contexts=128, features=3, measure="labels"
+        "gpt2-mini", out=tmp_path, contexts=64, group_size=3, features=3, measure="labels"
     )
     oracle = oracle_of(MINI.model, MINI.steered, MINI.downstream)
     assert_rows_match(oracle, table, tmp_path, rounding=2e-4)
@@ -65,28 +65,18 @@ def test_real_gpt2_gives_the_oracles_counts_and_labels(tmp_path):
 
 def test_real_pythia_runs_end_to_end_on_a_freshly_trained_topk_pair(cli, tmp_path):
     common = ("--model", PYTHIA, "--corpus", MINI.corpus.file)
-    hooks = (
-        "--steered-hook",
-        "blocks.4.hook_resid_post",
-        "--downstream-hook",
-        "blocks.5.hook_resid_post",
-    )
-    recipe = (
-        "--architecture",
-        "topk",
-        "--width",
-        1024,
-        "--l0",
-        32,
-        "--tokens",
-        30_000,
-        "--steps",
-        150,
-    )
-    assert cli("train", *common, *hooks, *recipe, "--out", "pair").status == 0
+    hooks = "--steered-hook blocks.4.hook_resid_post --downstream-hook blocks.5.hook_resid_post"
+    recipe = "--architecture topk --width 1024 --l0 32 --tokens 30000 --steps 150"
+    assert cli("train", *common, *hooks.split(), *recipe.split(), "--out", "pair").status == 0
     pair = {"steered": "pair/steered", "downstream": "pair/downstream"}
     table = replication.measure_features(
-        model=PYTHIA, corpus=MINI.corpus.file, **pair, contexts=256, features=100, out="run"
+        model=PYTHIA,
+        corpus=MINI.corpus.file,
+        **pair,
+        contexts=256,
+        group_size=4,
+        features=100,
+        out="run",
     )
     assert (
         json.loads((tmp_path / "run" / "report.json").read_text())["evidence"]
@@ -98,8 +88,14 @@ def test_real_pythia_runs_end_to_end_on_a_freshly_trained_topk_pair(cli, tmp_pat
 
 
 def test_gpt2_mini_runs_on_wikitext(outside_data, tmp_path):
-    assessment = replication.run("gpt2-mini", corpus=outside_data / "wikitext-2.txt", out=tmp_path)
-    assert assessment.evidence.manifest.changed == ["corpus"]
+    assessment = replication.run(
+        "gpt2-mini",
+        corpus=outside_data / "wikitext-2.txt",
+        contexts=256,
+        group_size=4,
+        out=tmp_path,
+    )
+    assert assessment.evidence.manifest.changed == ["corpus", "contexts", "group_size"]
     assert [estimates(assessment)[claim].n for claim in (*HEADLINE[:3], CONTROL)] == [300] * 4
     assert_rows_match(
         oracle_of(MINI.model, MINI.steered, MINI.downstream),

@@ -44,6 +44,7 @@ def markdown(path):
 
 
 @pytest.mark.slow
+@pytest.mark.unabridged
 def test_run_and_check_give_the_same_table_and_reports(cli):
     run = cli("run", "synthetic-null", "--features", 120, "--out", "run")
     check = cli("check", "run", "--out", "again")
@@ -117,8 +118,9 @@ def test_the_control_stands_right_under_the_headline_claims(cli, run_of, tmp_pat
     assert "The table has no column collateral_visible." in text
 
 
-def test_the_page_is_self_contained_and_its_figures_are_files_too(run_of):
-    folder = run_of("synthetic-disguise").evidence.path
+@pytest.mark.unabridged
+def test_the_page_is_self_contained_and_its_figures_are_files_too(run_of, tmp_path):
+    replication.save_reports([run_of("synthetic-disguise")], folder := tmp_path)
     page = Page((folder / "report.html").read_text())
     embedded = [base64.b64decode(link.partition("base64,")[2]) for link in page.links]
     files = [folder / link for link in markdown(folder / "report.md").links]
@@ -133,6 +135,7 @@ def test_the_page_is_self_contained_and_its_figures_are_files_too(run_of):
         assert words in page.text
 
 
+@pytest.mark.unabridged
 def test_markup_stays_text_everywhere(cli, tmp_path):
     name = "<i>a|b*c*$x^$"
     claims = write_claim(tmp_path / "claims", name, statement=f"{MARKUP}\n# line\x1b[2J")
@@ -147,6 +150,8 @@ def test_markup_stays_text_everywhere(cli, tmp_path):
         assert not {"script", "i", "a"} & set(page.tags)
 
 
+@pytest.mark.slow
+@pytest.mark.unabridged
 def test_several_runs_stand_side_by_side(cli, run_of, tmp_path):
     runs = [run_of(f"synthetic-{world}") for world in ("causal", "disguise")]
     table = write_table(tmp_path)
@@ -305,6 +310,7 @@ def test_an_assessment_shows_as_its_table_in_a_notebook(run_of, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.unabridged
 def test_rendering_judges_nothing(run_of, tmp_path, monkeypatch):
     assessment = run_of("synthetic-causal", probe=True, features=300)
     monkeypatch.delattr(Correlation, "__init__")

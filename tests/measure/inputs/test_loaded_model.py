@@ -281,11 +281,11 @@ def bridge_of(study, kind=TransformerBridge, processed=False):
     ("model", "hook", "kind", "processed"),
     [
         ("gpt2", "pre", SAETransformerBridge, True),
-        pytest.param("gpt2", "mid", TransformerBridge, False, marks=slow),
-        pytest.param("gpt_neox", "post", TransformerBridge, True, marks=slow),
-        pytest.param("llama", "mid", TransformerBridge, True, marks=slow),
-        pytest.param("gemma2", "post", SAETransformerBridge, True, marks=slow),
-        pytest.param("qwen3", "pre", TransformerBridge, False, marks=slow),
+        pytest.param("gpt2", "mid", TransformerBridge, False, marks=pytest.mark.sweep),
+        pytest.param("gpt_neox", "post", TransformerBridge, True, marks=pytest.mark.sweep),
+        pytest.param("llama", "mid", TransformerBridge, True, marks=pytest.mark.sweep),
+        pytest.param("gemma2", "post", SAETransformerBridge, True, marks=pytest.mark.sweep),
+        pytest.param("qwen3", "pre", TransformerBridge, False, marks=pytest.mark.sweep),
     ],
 )
 def test_a_bridge_gives_the_table_of_its_files(model, hook, kind, processed, measure, tmp_path):
@@ -325,7 +325,9 @@ def test_a_centred_bridge_settles_centring_for_saes_that_do_not_say(tiny_study, 
 
     silent, raw = saying("silent", None), saying("raw", {"center_writing_weights": False})
     bridge = bridge_of(tiny_study, processed=True)
-    assert_same_table(measure(tiny_study, model=bridge, **silent), measure(tiny_study))
+    tables = measure(tiny_study, model=bridge, **silent), measure(tiny_study)
+    # This predictor reads the blocks' matrices, into which the bridge has folded the norms.
+    assert_same_table(*(table.drop(columns="direct_path_scatter") for table in tables))
     with pytest.raises(ReplicationError, match=r"not centred .* the model's centred weights"):
         measure(tiny_study, model=bridge, **raw)
     with pytest.raises(ReplicationError, match="does not say whether it reads a centred stream"):
