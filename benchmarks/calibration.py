@@ -18,7 +18,7 @@ from replication.judge.verdicts import Result, judge
 PAGE = Path(__file__).parents[1] / "docs" / "calibration.md"
 POPULATION, REPEATS = 400_000, 1000
 BOOTSTRAPPED_REPEATS = 200  # Each of these takes 2,000 resamples of its own.
-TRUE_VALUES, SIZES = (0, 0.1, 0.15, 0.2, 0.25, 0.466), (100, 300, 3000)
+TRUE_VALUES, SIZES = (0, 0.1, 0.15, 0.2, 0.25, 0.466), (300, 3000)
 # How much of crowding is frequency; then how much of collateral is crowding, and frequency.
 WORLDS = {
     "crowding matters": (0.0, 0.5, 0.0),
@@ -30,7 +30,7 @@ WORLDS = {
 PREDICTOR_SETS = [(2, 1, 0), (2, 8, 0), (7, 1, 0), (7, 8, 0), (0, 1, 0), (0, 4, 0.1)]
 NOISE_REPEATS, GAIN_REPEATS = 200, 30
 GAIN = 0.577  # That predictor's Pearson correlation with each target is then 0.5.
-GAPS = (0, 0.5, 1)  # Between the two groups, in standard deviations.
+GAPS = (0, 1)  # Between the two groups, in standard deviations.
 CLAIMS = {file.id: file for file in load_claims()}
 HEADLINE = [file for file in CLAIMS.values() if file.claim.group == "headline"]
 
@@ -51,30 +51,17 @@ def population(shared: float, by_crowding: float, by_frequency: float) -> Table:
     return Table(Path(), pd.DataFrame(columns))
 
 
-def judged(file: ClaimFile, table: Table) -> Result:
-    return judge(file, Evidence("", Path(), table, None))
-
-
-def truth_of(file: ClaimFile, whole: Table) -> float:
-    terms = file.claim.statistic.terms
-    values = [estimate(Statistic(**dict(term)), whole).value for term in terms]
-    return values[0] - sum(values[1:])
-
-
-def simulate(file: ClaimFile, whole: Table, size: int, truth: float) -> str:
-    """The percentages supported, inconclusive and refuted, then that of intervals that cover."""
+def simulate(file: ClaimFile, whole: Table, size: int) -> list[Result]:
     repeats = BOOTSTRAPPED_REPEATS if file.claim.statistic.minus else REPEATS
     draws = np.random.default_rng(1).integers(POPULATION, size=(repeats, size))
     names = {name: name for name in file.claim.statistic.columns}
-    results = [judged(file, whole.part(names, rows)) for rows in draws]
-    covers = np.mean([one.estimate.low <= truth <= one.estimate.high for one in results])
-    return f"{percentages([one.outcome for one in results])} ({100 * covers:.0f})"
+    return [judge(file, Evidence("", Path(), whole.part(names, rows), None)) for rows in draws]
 
 
 def percentages(outcomes: list[str]) -> str:
     shares = [outcomes.count(one) / len(outcomes) for one in get_args(Outcome)]
     supported, refuted, inconclusive = (f"{100 * share:.0f}" for share in shares)
-    return f"{supported} / {inconclusive} / {refuted}"
+    return f"{supported}/{inconclusive}/{refuted}"
 
 
 def outcome_on(frame: pd.DataFrame, statistic: Statistic, holds: Holds) -> str:
@@ -82,7 +69,7 @@ def outcome_on(frame: pd.DataFrame, statistic: Statistic, holds: Holds) -> str:
     return combined(direction_criteria(holds, found, None))
 
 
-def predictor_sets() -> str:
+def predictor_sets() -> list[list[str]]:
     """The paper's statistics: 21 predictors, of which the first 2 or 7 are the baseline's."""
     predictors = [f"x{number}" for number in range(21)]
     rows = []
@@ -92,7 +79,10 @@ def predictor_sets() -> str:
         if baseline:
             keys["minus"] = {"predictors": predictors[:baseline]}
         statistic, holds = Statistic(predictors=predictors, **keys), Holds(above=floor)
-        row = [f"21 against {baseline}" if baseline else "21 alone", str(count), f"{floor:g}"]
+        label = f"21 predictors against {baseline}" if baseline else "21 predictors alone"
+        if count > 1:
+            label = f"the same, {count} targets" + (f", above {floor:g}" if floor else "")
+        row = [label]
         on_noise = REPEATS if count == 1 else NOISE_REPEATS
         for repeats, driver in ((on_noise, None), (GAIN_REPEATS, "x20")):
             generator, outcomes = np.random.default_rng(2), []
@@ -104,30 +94,44 @@ def predictor_sets() -> str:
                 outcomes.append(outcome_on(frame, statistic, holds))
             row.append(percentages(outcomes))
         rows.append(row)
-    return markdown_table(["predictors", "targets", "floor", "noise", "a real gain"], rows)
+    return rows
 
 
-def two_groups() -> str:
+def two_groups() -> list[str]:
     statistic, holds = Statistic(groups="screen", y="fresh"), Holds(p_below=0.05)
     marks, generator, cells = np.repeat([1, -1], 32), np.random.default_rng(3), []
     for gap in GAPS:
         values = generator.normal(size=(NOISE_REPEATS, 64)) + gap * (marks == 1)
         frames = [pd.DataFrame({"screen": marks, "fresh": one}) for one in values]
         cells.append(percentages([outcome_on(frame, statistic, holds) for frame in frames]))
-    return markdown_table(["gap", *(f"{gap:g}" for gap in GAPS)], [["32 against 32", *cells]])
+    return ["two groups of 32", *cells]
 
 
-def by_true_value(file: ClaimFile) -> str:
-    rows = []
+def by_true_value() -> str:
+    """The claims on crowding and on frequency, and how often their intervals cover the truth."""
+    rows, coverage = [], []
     for rho in TRUE_VALUES:
         weight = 2 * math.sin(math.pi * rho / 6)  # Pearson's r of normal scores with this rho.
-        if file.claim.statistic.x == "crowding":
-            whole = population(0, weight, 0)
-        else:
-            whole = population(0, 0, weight)
-        truth = truth_of(file, whole)
-        rows.append([f"{abs(truth):.2f}", *(simulate(file, whole, n, truth) for n in SIZES)])
-    return markdown_table(["true rho", *(f"{size:,} features" for size in SIZES)], rows)
+        row = [f"{rho:.2f}"]
+        wholes = population(0, weight, 0), population(0, 0, weight)
+        for file, whole in zip(HEADLINE[:2], wholes, strict=True):
+            truth = estimate(file.claim.statistic, whole).value
+            for size in SIZES:
+                results = simulate(file, whole, size)
+                row.append(percentages([one.outcome for one in results]))
+                intervals = [one.estimate for one in results]
+                coverage.append(np.mean([one.low <= truth <= one.high for one in intervals]))
+        rows.append(row)
+    header = [
+        "true rho",
+        "crowding, 300 features",
+        "crowding, 3,000",
+        "frequency, 300",
+        "frequency, 3,000",
+    ]
+    span = f"{min(coverage):.0%} to {max(coverage):.0%}"
+    note = f"The intervals cover the true value in {span} of samples."
+    return f"{markdown_table(header, rows)}\n\n{note}"
 
 
 def by_world() -> str:
@@ -136,13 +140,13 @@ def by_world() -> str:
     for file in [*HEADLINE, CLAIMS["crowding-beats-frequency"]]:
         row = [f"`{file.id}`"]
         for whole in wholes:
-            truth = truth_of(file, whole)
-            row.append(f"{round(truth, 2) + 0:.2f}: {simulate(file, whole, 300, truth)}")
+            row.append(percentages([one.outcome for one in simulate(file, whole, 300)]))
         rows.append(row)
     return markdown_table(["claim", *WORLDS], rows)
 
 
 if __name__ == "__main__":
-    crowding, frequency = map(by_true_value, HEADLINE[:2])
-    renew(PAGE, {"crowding": crowding, "frequency": frequency, "worlds": by_world()})
-    renew(PAGE, {"predictor-sets": predictor_sets(), "two-groups": two_groups()})
+    further = markdown_table(
+        ["statistic", "noise", "a real gain"], [*predictor_sets(), two_groups()]
+    )
+    renew(PAGE, {"by-true-value": by_true_value(), "worlds": by_world(), "further": further})

@@ -1,6 +1,12 @@
-"""Renew the damage figures of `docs/findings.md`: `python -m benchmarks.damage [PYTHIA_PAIR]`.
+"""Renew the damage figures of `docs/findings.md`: `python -m benchmarks.damage PYTHIA_PAIR`.
 
-PYTHIA_PAIR is the folder of SAEs that the page says how to train. The runs go to `runs/`.
+The runs go to `runs/`. PYTHIA_PAIR is trained on the text of `python -m replication.train.text`:
+
+    replication train --model EleutherAI/pythia-70m-deduped --corpus training.txt \\
+        --steered-hook blocks.3.hook_resid_post --downstream-hook blocks.4.hook_resid_post \\
+        --architecture topk --width 2048 --l0 48 --tokens 200000 --steps 1000 --out PYTHIA_PAIR
+
+Its SAEs explain 0.96 and 0.90 of the variance.
 """
 
 import sys
@@ -12,7 +18,8 @@ import pandas as pd
 import torch
 
 import replication
-from benchmarks.pages import FINDINGS, claim_table, markdown_table, renew, rho
+from benchmarks.pages import FINDINGS, markdown_table, renew, rho
+from replication.columns.damage import RANDOM_DIRECTIONS
 from replication.device.settings import float32_on
 from replication.judge.assessment import Assessment
 from replication.load.model_files import ModelSource
@@ -22,7 +29,12 @@ from replication.run_folder.store import RunFolder
 
 DOSES = [0.1, 0.4, 0.8]
 PYTHIA = "EleutherAI/pythia-70m-deduped"
-PREDICTORS = ("damage_predicted", "crowding", "collateral", "collateral_visible")
+PREDICTORS = {
+    "collateral": {"x": "collateral"},
+    "crowding": {"x": "crowding"},
+    "crowding, with controls": {"x": "crowding", "controls": ["frequency", "act_mag"]},
+    "`damage_predicted`": {"x": "damage_predicted"},
+}
 GROUP, PROMPTS = 20, 16
 ORDERS = ("broad_per_damage", "on_target_per_damage", "damage")
 # A feature repeats itself if it lowers the share of distinct tokens by over this many points.
@@ -36,45 +48,36 @@ def dose_curve(run: Assessment) -> str:
     for dose in DOSES:
         alpha, damage = round(dose / found.alpha_share), f"damage_at_{dose:g}"
         counted = replication.run("gpt2-mini", alpha=alpha).evidence.table
-        table.cells[f"count_{dose}"] = counted.cells["collateral"]
         count = np.median(counted.numbers("collateral"))
         columns.append(
             {
-                "dose": f"{dose:.0%}",
+                "dose, on GPT-2": f"{dose:.0%}",
                 "median damage, in nats": f"{np.median(table.numbers(damage)):.3f}",
                 "the same for random directions": f"{random[damage].median():.3f}",
-                "median rise in loss": f"{np.median(table.numbers(f'loss_rise_at_{dose:g}')):.3f}",
                 "rho of crowding with damage": rho(table, "crowding", damage),
-                "the same, frequency and magnitude held fixed": rho(
-                    table, "crowding", damage, controls=["frequency", "act_mag"]
-                ),
-                "rho of collateral at alpha 1 with damage": rho(table, "collateral", damage),
-                "the same for visible collateral": rho(table, "collateral_visible", damage),
-                "alpha that gives this dose": str(alpha),
-                "median count over 0.05 at that alpha": f"{count:.0f}",
-                "rho of crowding with that count": rho(counted, "crowding", "collateral"),
-                "rho of collateral at alpha 1 with it": rho(table, "collateral", f"count_{dose}"),
+                "median collateral": f"{count:.0f}",
+                "rho of crowding with that": rho(counted, "crowding", "collateral"),
             }
         )
     header, *rows = ([name, *(column[name] for column in columns)] for name in columns[0])
     return markdown_table(header, rows)
 
 
-def prediction(runs: dict[str, Assessment]) -> str:
-    rows = []
-    for name, run in runs.items():
-        table, manifest = run.evidence.table, run.evidence.manifest
-        doses = len(manifest.study["doses"]) or 1
-        each = manifest.seconds["damage"] / doses / (len(table) + 32)
-        whole = each * manifest.findings.saes["steered"].features
-        rows.append(
-            [
-                name,
-                *(rho(table, x, "damage") for x in PREDICTORS),
-                f"{manifest.seconds['predicting damage'] / whole:.1%}",
-            ]
-        )
-    return markdown_table(["", *(f"`{name}`" for name in PREDICTORS), "cost"], rows)
+def predictors(runs: dict[str, Assessment]) -> str:
+    tables = [run.evidence.table for run in runs.values()]
+    rows = [
+        [label, *(rho(table, y="damage", **keys) for table in tables)]
+        for label, keys in PREDICTORS.items()
+    ]
+    return markdown_table(["predictor", *runs], rows)
+
+
+def cost_of_prediction(run: Assessment) -> float:
+    """As a share of what measuring the damage of the whole dictionary would take."""
+    manifest = run.evidence.manifest
+    directions = (len(run.evidence.table) + RANDOM_DIRECTIONS) * (len(manifest.study["doses"]) or 1)
+    whole = manifest.seconds["damage"] / directions * manifest.findings.saes["steered"].features
+    return manifest.seconds["predicting damage"] / whole
 
 
 def generated_text(path: Path, chosen_on: Path) -> str:
@@ -121,18 +124,20 @@ def generated_text(path: Path, chosen_on: Path) -> str:
     return markdown_table([f"first {GROUP} by", *names, "features that repeat"], lines)
 
 
-def main(pythia_pair: str | None = None) -> None:
-    run = replication.run("gpt2-mini", doses=DOSES, measure="damage_predicted")
-    runs = {"GPT-2, `gpt2-mini`": run}
-    blocks = {"damage-claims": claim_table(run, "damage"), "doses": dose_curve(run)}
+def main(pythia_pair: str) -> None:
+    gpt2 = replication.run("gpt2-mini", doses=DOSES, measure="damage_predicted")
     held_out = replication.run("gpt2-mini", measure="damage", seed=1)
-    blocks["generated"] = generated_text(held_out.evidence.path, run.evidence.path)
-    if pythia_pair:
-        roles = {role: Path(pythia_pair) / role for role in ("steered", "downstream")}
-        pythia = replication.run(model=PYTHIA, measure=["damage", "damage_predicted"], **roles)
-        runs["Pythia-70M"] = pythia
-        blocks |= {"pythia-claims": claim_table(pythia, "damage"), "predicted": prediction(runs)}
+    roles = {role: Path(pythia_pair) / role for role in ("steered", "downstream")}
+    pythia = replication.run(model=PYTHIA, measure=["damage", "damage_predicted"], **roles)
+    runs = {"GPT-2": gpt2, "Pythia-70M": pythia}
+    blocks = {
+        "predictors": predictors(runs),
+        "doses": dose_curve(gpt2),
+        "generated": generated_text(held_out.evidence.path, gpt2.evidence.path),
+    }
     renew(FINDINGS, blocks)
+    for name, run in runs.items():
+        print(f"{name}: predicting damage costs {cost_of_prediction(run):.1%} of measuring it.")
 
 
 if __name__ == "__main__":

@@ -4,27 +4,15 @@ RUN is a finished `replication probe gpt2-mini --features all`. Without it, that
 """
 
 import sys
+from collections import defaultdict
 
 import replication
-from benchmarks.pages import (
-    FINDINGS,
-    MEASURES,
-    claim_table,
-    headline_cells,
-    markdown_table,
-    renew,
-    rho,
-)
+from benchmarks.pages import FINDINGS, MEASURES, markdown_table, renew, rho
 from replication.judge.assessment import Assessment
+from replication.judge.robustness import Probes
 from replication.judge.tables import Table
-from replication.report import figures, markdown, robustness_view
-from replication.report.blocks import Grid
+from replication.report import figures, robustness_view
 
-DIRECT_PATH = {
-    "`direct_path`": {"x": "direct_path"},
-    "`direct_path_scatter`": {"x": "direct_path_scatter"},
-    "crowding, `direct_path` held fixed": {"x": "crowding", "controls": ["direct_path"]},
-}
 # The suffix of each variant's columns, for those that measure visible collateral anew.
 VISIBLE_VARIANTS = {
     "alpha 0.5": "alpha_half",
@@ -32,19 +20,12 @@ VISIBLE_VARIANTS = {
     "alpha 2": "alpha_two",
     "alpha 4": "alpha_four",
     "alpha feature-p95": "alpha_own",
+    "clamp feature_q95": "clamp_own",
+    "clamp fixed_global": "clamp_global",
     "cut padded": "padded",
     "cut packed": "packed",
     "placebo": "placebo",
 }
-
-
-def both_measures(table: Table) -> str:
-    """The five headline claims, null share and the mean count, under each measure."""
-    columns = [headline_cells(table, y) for y in MEASURES.values()]
-    rows = [[id_, *(column[id_] for column in columns)] for id_ in columns[0]]
-    rows.append(["rho of null share", *(rho(table, "null_share", y) for y in MEASURES.values())])
-    rows.append(["mean count", *(f"{table.numbers(y).mean():.1f}" for y in MEASURES.values())])
-    return markdown_table(["", *MEASURES], rows)
 
 
 def crowding_by_variant(table: Table) -> str:
@@ -55,23 +36,23 @@ def crowding_by_variant(table: Table) -> str:
     return markdown_table(["rho of crowding", *MEASURES], rows)
 
 
-def direct_path(table: Table) -> str:
-    rows = [
-        [label, *(rho(table, y=y, **keys) for y in MEASURES.values())]
-        for label, keys in DIRECT_PATH.items()
-    ]
-    return markdown_table(["rho of", *MEASURES], rows)
-
-
-def variants(assessment: Assessment) -> str:
-    """The table of outcomes, with its notes, and the specification curve, which this saves."""
-    section = robustness_view.section(assessment.probes)
-    (curve,) = section.pictures
+def variants(probes: Probes) -> str:
+    """The variants that turn an outcome, and the specification curve, which this saves."""
+    (curve,) = robustness_view.section(probes).pictures
     with figures.style():
         (FINDINGS.parent / "figures" / "specifications.svg").write_bytes(curve.draw())
-    parts = [markdown.table(one) if isinstance(one, Grid) else one.text for one in section.blocks]
-    picture = "![The specification curve](figures/specifications.svg)"
-    return "\n\n".join([*parts, picture, curve.caption])
+    changed = [one for one in probes.specifications if one.changed and not one.is_placebo]
+    turning = [robustness_view.label(one) for one in changed if one.turned]
+    lead = f"A headline outcome turns in {len(turning)} of {len(changed)}: {', '.join(turning)}."
+    return f"{lead}\n\n![The specification curve](figures/specifications.svg)\n\n{curve.caption}"
+
+
+def our_claims(assessment: Assessment) -> str:
+    by_outcome = defaultdict(list)
+    for one in assessment.results:
+        if one.claim.group == "probes":
+            by_outcome[one.outcome].append(f"`{one.id}` ({one.estimate.value:z.2f})")
+    return "\n".join(f"- {key.capitalize()}: {', '.join(ids)}." for key, ids in by_outcome.items())
 
 
 def main(run: str | None = None) -> None:
@@ -79,13 +60,10 @@ def main(run: str | None = None) -> None:
         assessment = replication.check(run)
     else:
         assessment = replication.run("gpt2-mini", features="all", probe=True)
-    table = assessment.evidence.table
     blocks = {
-        "both-measures": both_measures(table),
-        "crowding-by-variant": crowding_by_variant(table),
-        "variants": variants(assessment),
-        "direct-path": direct_path(table),
-        "our-claims": claim_table(assessment, "probes"),
+        "variants": variants(assessment.probes),
+        "crowding-by-variant": crowding_by_variant(assessment.evidence.table),
+        "our-claims": our_claims(assessment),
     }
     renew(FINDINGS, blocks)
 

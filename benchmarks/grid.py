@@ -25,9 +25,17 @@ KEPT = [
     *("feature", "crowding", "frequency", "act_mag", "collateral", "collateral_visible"),
     *("null_share", "direct_path", "direct_path_scatter"),
 ]
-COMMON_HEADER = [
-    *("pair", "encoders' cosine with their mean", "a row's part along it, with crowding"),
-    *("crowding with collateral", "the same, that part held fixed"),
+CLAIMS_HEADER = [
+    "pair",
+    "crowding",
+    "frequency",
+    "crowding, with controls",
+    "rarer half",
+    "other half",
+]
+HEALTH_HEADER = [
+    *("pair", "features", "variance explained", "L0", "crowding, common part fixed"),
+    *("`direct_path`", "`direct_path_scatter`"),
 ]
 
 
@@ -60,36 +68,26 @@ def describe_weights(sae: Path) -> dict[str, float]:
 
 
 def tables() -> dict[str, str]:
-    pairs, claims, common = [], [], []
+    claims, pairs = [], []
     for name, health in pd.read_csv(GRID / "health.csv").groupby("pair", sort=False):
         table = read_table(GRID / f"{name}.csv")
+        raw, visible = (headline_cells(table, column) for column in MEASURES.values())
+        claims.append([f"`{name}`", *raw.values()])
+        if visible != raw:
+            claims.append([f"`{name}`, visible", *visible.values()])
         pairs.append(
             [
                 f"`{name}`",
+                f"{len(table):,}",
                 ", ".join(f"{share:.2f}" for share in health["variance_explained"]),
                 ", ".join(f"{l0:.0f}" for l0 in health["l0"]),
-                f"{len(table):,}",
-                f"{health['largest_null_share'].max():.2g}",
+                rho(table, "crowding", "collateral", controls=["along_mean_encoder"]),
                 *(rho(table, x, "collateral") for x in ("direct_path", "direct_path_scatter")),
             ]
         )
-        common.append(
-            [
-                f"`{name}`",
-                f"{health['common'].iloc[-1]:.2f}",
-                rho(table, "along_mean_encoder", "crowding"),
-                rho(table, "crowding", "collateral"),
-                rho(table, "crowding", "collateral", controls=["along_mean_encoder"]),
-            ]
-        )
-        for label, column in MEASURES.items():
-            cells = headline_cells(table, column)
-            claims.append([f"`{name}`", label, *cells.values()])
-    header = ["pair", "variance explained", "L0", "features", "largest null share"]
     return {
-        "grid": markdown_table(["pair", "collateral", *cells], claims),
-        "grid-common": markdown_table(COMMON_HEADER, common),
-        "grid-health": markdown_table([*header, "`direct_path`", "`direct_path_scatter`"], pairs),
+        "grid": markdown_table(CLAIMS_HEADER, claims),
+        "grid-health": markdown_table(HEALTH_HEADER, pairs),
     }
 
 

@@ -5,12 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from replication.judge.assessment import Assessment
 from replication.judge.claims import Statistic
 from replication.judge.estimates import estimate
 from replication.judge.robustness import COLUMNS, judge_variants
 from replication.judge.tables import Table
-from replication.report import wording
 
 FINDINGS = Path(__file__).parents[1] / "docs" / "findings.md"
 MEASURES = {"as the paper counts": "collateral", "visible": "collateral_visible"}
@@ -18,12 +16,6 @@ MEASURES = {"as the paper counts": "collateral", "visible": "collateral_visible"
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-
-
-def claim_table(assessment: Assessment, *groups: str) -> str:
-    shown = [one for one in assessment.results if one.outcome and one.claim.group in groups]
-    rows = [(it.claim, it.estimate, it.interval, it.outcome) for it in map(wording.cells, shown)]
-    return markdown_table(("claim", "estimate", "95% interval", "outcome"), rows)
 
 
 def headline_cells(table: Table, collateral: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from replication.report.record_view import report_on_any
 
 README = Path(__file__).parents[1] / "README.md"
 PUBLISHED = README.parent / "docs" / "published.md"
-SECTIONS = {"null": "The null direction", "carried": "Carrying", "curve": "How far"}
+SECTIONS = {"null": "The null direction", "carried": "Carrying"}
 
 
 def table(record: PublishedRecord) -> str:
