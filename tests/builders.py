@@ -14,11 +14,13 @@ from replication import bundled
 from replication.load.contexts import take_contexts
 from replication.load.model import centre
 from replication.load.model_files import ModelSource
+from replication.load.sae import load_dictionary
 from replication.load.sae_files import quiet_sae_lens
 from replication.load.sites import Site
 from replication.run_folder.store import RunFolder
 from replication.study.corpus import Corpus
 from replication.train.worlds import random_texts, word_tokenizer
+from tests.oracle import Oracle
 
 VOCABULARY = 200
 SYNTHETIC = bundled.FIXTURES / "synthetic"
@@ -119,6 +121,11 @@ def save_study(
     }
     (folder / "tiny.yaml").write_text(json.dumps(study | keys))
     return folder / "tiny.yaml"
+
+
+def oracle_of(model, steered, downstream, processed=True):
+    saes = (load_dictionary(str(sae), "", torch.device("cpu")).sae for sae in (steered, downstream))
+    return Oracle(model, *saes, processed)
 
 
 def measured(study=None, *, out, **options):

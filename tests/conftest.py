@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import re
 import sys
@@ -129,6 +130,30 @@ def run_of(tmp_path_factory):
             if (out / "report.json").exists():
                 return replication.check(out)
             return replication.run(study, out=out, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny_study(tmp_path_factory):
+    """A tiny GPT-2 study. Do not change its files."""
+    from tests.builders import save_study  # Here, so that xdist's controller imports no torch.
+
+    return save_study(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def measure(tmp_path):
+    """Measures a study into a new folder, with no reports. `attrs` holds it and its manifest."""
+    from tests.builders import measured
+
+    numbers = itertools.count()
+
+    def run(study=None, **options):
+        out = tmp_path / f"run{next(numbers)}"
+        table, manifest = measured(study, out=out, **options)
+        table.attrs = {"manifest": manifest, "folder": out}
+        return table
 
     return run
 

@@ -12,7 +12,7 @@ from replication.judge.evidence import load_evidence
 from replication.report.robustness_view import label
 from tests.tables import HEADLINE
 
-FOLDER = Path(__file__).parents[1] / "folder" / "format-1"
+FOLDER = Path(__file__).parents[1] / "run_folder" / "format-1"
 TABLE = pd.read_csv(FOLDER / "features.csv").merge(pd.read_csv(FOLDER / "probes.csv"))
 SAMPLES = 40
 

@@ -1,10 +1,12 @@
 import re
+import shutil
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import replication
+from replication import bundled
 from replication.judge.claims import load_claims
 from tests.tables import (
     HEADLINE,
@@ -68,10 +70,11 @@ def test_less_data_never_turns_the_frequency_claim_into_a_pass():
 
 
 @pytest.mark.parametrize("study", ["gpt2-small", "gpt2-small-unpadded", "pythia-70m", None])
-def test_the_size_of_frequency_is_tested_only_under_the_papers_protocol(study):
+def test_the_size_of_frequency_is_tested_only_under_the_papers_protocol(study, tmp_path):
+    shutil.copy(bundled.CLAIMS / f"{FREQUENCY}.yaml", tmp_path)
     table = feature_table(n=6000)
     table["frequency"] = np.log(table["frequency"]) + table["collateral"] / 27
-    result = replication.check(table, study=study).results[1]
+    (result,) = replication.check(table, study=study, claims=tmp_path).results
     assert 0.12 < result.estimate.low < result.estimate.high < 0.2
     assert result.outcome == ("refuted" if study == "gpt2-small" else "supported")
 

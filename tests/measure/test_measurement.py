@@ -10,7 +10,7 @@ from replication.run_folder import identity
 from replication.run_folder.manifest import MEASUREMENT
 from replication.study.resolve import resolve_study
 from replication.study.schema import Study
-from tests.measure.conftest import assert_same_table
+from tests.tables import assert_same_table
 
 PINNED = Path(__file__).parent / "measurements" / f"{MEASUREMENT}.json"
 ADVICE = "Never edit a pinned file. Raise MEASUREMENT, and this test writes the next one."

@@ -21,8 +21,7 @@ from replication.load import model_files
 from replication.study.resolve import resolve_study
 from replication.train.worlds import word_tokenizer
 from tests import stand_ins, test_claims
-from tests.builders import VOCABULARY, hub_snapshot
-from tests.measure.test_oracle import oracle_of
+from tests.builders import VOCABULARY, hub_snapshot, oracle_of
 from tests.oracle import assert_fresh_rows_match, assert_rows_match
 from tests.stand_ins import use_hub_cache, use_own_known_values
 from tests.tables import CONTROL, HEADLINE, verdicts
@@ -66,13 +65,10 @@ def test_the_known_values_reject_stand_ins(study, hub, cli, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("study", "has_end_of_text"),
-    [
-        pytest.param("gpt2-small", True, marks=pytest.mark.slow),
-        pytest.param("gpt2-small-notebook", True, marks=pytest.mark.slow),
-        pytest.param("gpt2-small-unpadded", False, marks=pytest.mark.slow),
-    ],
+    [("gpt2-small", True), ("gpt2-small-notebook", True), ("gpt2-small-unpadded", False)],
 )
 def test_given_their_own_values_stand_ins_go_on_to_a_report(
     study, has_end_of_text, own_known_values, tmp_path
@@ -184,7 +180,7 @@ def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
         replication.run("gpt2-small", measure="screening", fresh_contexts=5000, contexts=48)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("study", "save", "smaller", "of_the_paper"),
     [
@@ -194,11 +190,12 @@ def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
             {"contexts": 512},
             RIDGE | SCREENING - {"screening-lowers-collateral"},
         ),
-        (
+        pytest.param(
             "gemma-2-2b",
             stand_ins.save_gemma,
             {"contexts": 64, "fresh_contexts": 48},
             RIDGE - {"predictors-survive-residualising"} | {"screening-picks-cleaner-features"},
+            marks=pytest.mark.sweep,
         ),
         (
             "llama-3.1-8b",
@@ -206,12 +203,13 @@ def test_a_split_too_short_for_screening_is_refused(own_known_values, tmp_path):
             {"contexts": 512},
             {f"llama-{name}" for name in RIDGE} | SCREENING - {"screening-raises-stability"},
         ),
-        (
+        pytest.param(
             "llama-3.1-8b-128k",
             partial(stand_ins.save_llama, study="llama-3.1-8b-128k"),
             {"contexts": 256, "fresh_contexts": 48},
             {f"llama-{name}" for name in RIDGE if "beat" in name}
             | {"screening-picks-cleaner-features"},
+            marks=pytest.mark.sweep,
         ),
     ],
     ids=["pythia", "gemma", "llama", "llama-128k"],

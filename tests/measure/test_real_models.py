@@ -11,7 +11,7 @@ from replication.load.contexts import cut_contexts
 from replication.load.model_files import ModelSource
 from replication.load.sae import load_dictionary
 from replication.study.resolve import resolve_study
-from tests.measure.test_oracle import oracle_of
+from tests.builders import oracle_of
 from tests.oracle import assert_rows_match
 from tests.tables import CONTROL, HEADLINE, estimates
 from tests.worlds import pin

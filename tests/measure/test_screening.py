@@ -8,7 +8,7 @@ from replication.errors import ReplicationError
 from replication.measure import screening
 from replication.study.resolve import resolve_study
 from replication.study.screening_keys import GEOMETRY, SELECTORS, Screening
-from tests.measure.test_oracle import oracle_of
+from tests.builders import oracle_of
 from tests.oracle import assert_fresh_rows_match
 
 COLUMNS = sorted({name for selector in SELECTORS.values() for name in selector.columns})

@@ -20,7 +20,7 @@ from replication.verification.values import Bounded
 from tests.builders import measured, save_study
 from tests.pretend_gpu import pretend_gpu
 
-OLD_FOLDERS = Path(__file__).parents[1] / "folder"
+OLD_FOLDERS = Path(__file__).parents[1] / "run_folder"
 
 
 @pytest.fixture(scope="module")

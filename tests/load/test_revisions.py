@@ -7,8 +7,8 @@ from safetensors.torch import load_file, save_file
 
 from replication import ReplicationError
 from tests.builders import altered_sae
-from tests.measure.conftest import assert_same_table
-from tests.measure.test_published_studies import use_hub_cache
+from tests.stand_ins import use_hub_cache
+from tests.tables import assert_same_table
 
 pytestmark = pytest.mark.slow
 

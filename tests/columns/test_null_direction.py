@@ -8,7 +8,7 @@ import replication
 from replication.load.sae import load_dictionary
 from replication.steer.replay import Replay
 from tests.builders import altered_sae, save_study
-from tests.measure.test_damage import HOOK, options_of, oracle_in
+from tests.columns.test_damage import HOOK, options_of, oracle_in
 from tests.oracle import PlainOracle, assert_damage_matches, assert_rows_match
 
 ARCHITECTURES = ["standard", "jumprelu", "topk"]

@@ -14,8 +14,7 @@ from rich.cells import cell_len
 import replication
 from replication.ranking.listing import as_csv, render
 from replication.ranking.order import Ranking, rank_measured
-from tests.builders import SYNTHETIC, save_study
-from tests.measure.test_oracle import oracle_of
+from tests.builders import SYNTHETIC, oracle_of, save_study
 from tests.oracle import PlainOracle
 
 WORLD = SYNTHETIC / "causal"
@@ -69,7 +68,9 @@ def test_a_carriage_return_in_a_context_stays_in_its_cell():
 
 
 def test_a_final_newline_added_or_removed_by_an_editor_does_not_void_a_run(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "folder" / "format-1", tmp_path / "run")
+    folder = shutil.copytree(
+        Path(__file__).parents[1] / "run_folder" / "format-1", tmp_path / "run"
+    )
     before = replication.rank(folder)
     texts, table = folder / "contexts.json", folder / "features.csv"
     texts.write_text(texts.read_text() + "\n")

@@ -9,8 +9,7 @@ from replication.device.budget import Budget
 from replication.load.sae import Dictionary
 from replication.steer import panel
 from replication.steer.batches import SteeredPairs
-from tests.builders import fitted_sae
-from tests.measure.test_oracle import oracle_of
+from tests.builders import fitted_sae, oracle_of
 
 
 def test_each_column_counts_its_own_contexts(tiny_study, measure):

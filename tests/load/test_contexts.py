@@ -11,7 +11,7 @@ from replication.load import contexts
 from replication.load.contexts import cut_contexts, take_contexts
 from replication.study.resolve import resolve_study
 from replication.train.worlds import word_tokenizer
-from tests.measure.inputs.test_corpus import TEXTS, corpus
+from tests.load.test_corpus import TEXTS, corpus
 
 PROSE = (bundled.FIXTURES / "gpt2-mini" / "sampled-from-gpt2.txt").read_text("utf-8")[:40_000]
 

@@ -9,8 +9,7 @@ from scipy import stats
 from replication.columns import tokens
 from replication.device.budget import Budget
 from replication.load.model import Model
-from tests.builders import save_study
-from tests.measure.test_oracle import oracle_of
+from tests.builders import oracle_of, save_study
 from tests.oracle import PlainOracle
 
 

@@ -19,8 +19,8 @@ from replication.load.sae import load_dictionary
 from replication.load.user_model import LoadedModel
 from replication.train.worlds import word_tokenizer
 from tests.builders import VOCABULARY, altered_sae, save_study
-from tests.measure.conftest import assert_same_table
 from tests.oracle import Oracle, PlainOracle, assert_damage_matches, assert_rows_match
+from tests.tables import assert_same_table
 
 CPU, WORDS, ROLES = torch.device("cpu"), word_tokenizer(VOCABULARY), ("steered", "downstream")
 HOOKS = ["blocks.1.hook_resid_pre", "blocks.3.hook_resid_pre"]

@@ -18,9 +18,9 @@ from replication.steer import batches
 from replication.steer.replay import Replay
 from replication.train.worlds import word_tokenizer
 from tests.builders import save_study
-from tests.measure.conftest import assert_same_table
 from tests.oracle import PlainOracle
 from tests.pretend_gpu import CUDA, pretend_gpu
+from tests.tables import assert_same_table
 
 GIGABYTE = 10**9
 EVERYTHING = {"measure": "all", "features": 20, "contexts": 140, "fresh_contexts": 48}

@@ -9,18 +9,13 @@ from safetensors.torch import load_file, save_file
 
 import replication
 from replication.load.sae import load_dictionary
-from tests.builders import measured, save_study
-from tests.measure.test_state import precision
-from tests.oracle import Oracle, assert_rows_match
+from tests.builders import measured, oracle_of, save_study
+from tests.device.test_settings import precision
+from tests.oracle import assert_rows_match
 
 PRE = ("1.hook_resid_pre", "3.hook_resid_pre")
 TO_THE_END = ("0.hook_resid_post", "3.hook_resid_post")
 MID = ("0.hook_resid_mid", "2.hook_resid_mid")
-
-
-def oracle_of(model, steered, downstream, processed=True):
-    saes = (load_dictionary(str(sae), "", torch.device("cpu")).sae for sae in (steered, downstream))
-    return Oracle(model, *saes, processed)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ import replication
 from replication.device.budget import Budget
 from replication.measure.runner import Runner
 from tests.builders import SYNTHETIC
-from tests.measure.conftest import assert_same_table
-from tests.tables import estimates
+from tests.tables import assert_same_table, estimates
 
 SMALL = ("run", "synthetic-null", "--features", 6)
 FORMAT_1 = Path(__file__).parent / "format-1"

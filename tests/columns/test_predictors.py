@@ -13,9 +13,8 @@ from replication.device.budget import Budget
 from replication.load import vectors
 from replication.load.sae import Dictionary
 from replication.steer.activations import FeatureActivations, encode_streams
-from tests.builders import fitted_sae, save_study
-from tests.measure.conftest import assert_same_table
-from tests.measure.test_oracle import oracle_of
+from tests.builders import fitted_sae, oracle_of, save_study
+from tests.tables import assert_same_table
 
 STREAM = torch.randn(300, 16, generator=torch.Generator().manual_seed(0))
 

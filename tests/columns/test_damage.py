@@ -15,8 +15,8 @@ from replication.load.sae import load_dictionary
 from replication.ranking.directions import _as_rows
 from replication.steer.all_positions import SkippingPasses
 from tests.builders import save_study
-from tests.measure.conftest import assert_same_table
 from tests.oracle import PlainOracle, assert_damage_matches, damage
+from tests.tables import assert_same_table
 
 HOOK = "blocks.1.hook_resid_pre"
 PLAIN = "Measuring damage by plain forward passes"

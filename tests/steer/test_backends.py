@@ -17,7 +17,7 @@ from replication.load.model_files import ModelSource
 from replication.steer import replay
 from tests.architectures import MID, TinyStudy, save_tiny_model
 from tests.builders import save_model
-from tests.measure.conftest import assert_same_table
+from tests.tables import assert_same_table
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ from transformers.activations import NewGELUActivation
 
 from replication.device import kernels, settings
 from replication.load import model
-from tests.measure.conftest import assert_same_table
+from tests.tables import assert_same_table
 
 pytestmark = pytest.mark.unabridged
 has_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
