@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from replication.columns.damage import DamageEvaluator
 from replication.load.vectors import largest_cosines
 from replication.steer.batches import Interventions
 from replication.steer.clean_pass import CleanPass
+from replication.steer.dosing import DamageEvaluator
 from replication.steer.selection import Ids
 from replication.study.schema import Study
 

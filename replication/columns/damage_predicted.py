@@ -14,19 +14,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from replication.columns.damage import FITTED_CONTEXTS, DamageEvaluator, measure_damage
+from replication.columns.damage import measure_damage
 from replication.device.budget import slices
 from replication.errors import ReplicationError, cause
 from replication.load.model import AFTER_FIRST_TOKEN
 from replication.load.vectors import visible_units
 from replication.progress import track
 from replication.steer.clean_pass import CleanPass
+from replication.steer.dosing import DamageEvaluator
 from replication.steer.selection import PREDICTION_DRAWS, choose_directions
 from replication.study.schema import DOSE
 
 # A larger dictionary pays for more of each: one for so many features, the fewest and the most.
 GRADIENTS, FITTED_FEATURES = (8, 64, 2048), (32, 24, 256)
 GRADIENT_TOKENS = 12
+# The fit reads this many contexts, besides those of damage.
+FITTED_CONTEXTS = 4
 # A backward pass holds about this many times the memory of a forward one.
 BACKWARD_MEMORY = 4
 # Chosen on a sample of features and text other than those that the findings report.

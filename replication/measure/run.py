@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from replication.columns.chunk import Columns
-from replication.columns.damage import FITTED_CONTEXTS, measure_baseline
-from replication.columns.damage_predicted import predict_damage
+from replication.columns.damage import measure_baseline
+from replication.columns.damage_predicted import FITTED_CONTEXTS, predict_damage
 from replication.device.digest import tokens_digest
 from replication.errors import ReplicationError
 from replication.load.inputs import Inputs, load_inputs

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from replication.columns.chunk import Chunk, Columns, joined
-from replication.columns.damage import DamageEvaluator
 from replication.columns.families import FAMILIES, Family
 from replication.device.budget import slices
 from replication.device.digest import digest
@@ -27,6 +26,7 @@ from replication.steer.backend import Backend
 from replication.steer.batches import Interventions
 from replication.steer.choice import choose_backend
 from replication.steer.clean_pass import CleanPass
+from replication.steer.dosing import DamageEvaluator
 from replication.steer.selection import Ids
 from replication.study.schema import Study
 

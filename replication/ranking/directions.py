@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from replication.columns.damage import DamageEvaluator, measure_baseline, measure_damage
+from replication.columns.damage import measure_baseline, measure_damage
 from replication.errors import ReplicationError, cause
 from replication.load.contexts import take_contexts
 from replication.load.sites import Site
 from replication.load.user_model import open_model
 from replication.load.vectors import visible_units
+from replication.steer.dosing import DamageEvaluator
 from replication.study.resolve import ResolvedStudy
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from replication.errors import ReplicationError, cause
+from replication.load.hooks import StopForward
 from replication.load.model import FINAL_TOKEN, Model
 from replication.load.sites import Site
 from replication.load.user_model import copy_module
@@ -22,10 +23,6 @@ Visit = Callable[[Tensor], Tensor]
 MIDDLE_NORMS = ("pre_feedforward_layernorm", "post_attention_layernorm", "ln_2", "final_layer_norm")
 # As a share of the norm: how far two float32 passes of one function lie apart, at least and most.
 LEAST_ROUNDING, MOST_ROUNDING = 1e-5, 5e-4
-
-
-class _Finished(Exception):  # noqa: N818
-    """Ends a forward pass that has reached the last site."""
 
 
 class ReferenceModel(ABC):
@@ -49,10 +46,10 @@ class ReferenceModel(ABC):
         def keep(stream: Tensor) -> Tensor:
             found.append(stream.reshape(*tokens.shape, -1)[:, at].clone())
             if len(found) == len(read):
-                raise _Finished
+                raise StopForward
             return stream
 
-        with ExitStack() as hooks, suppress(_Finished):
+        with ExitStack() as hooks, suppress(StopForward):
             if vector is not None:
                 hooks.enter_context(self._adding(partial(_add, vector, tokens.shape, at)))
             for site in read:
