@@ -62,6 +62,8 @@ SPECIAL = {
     "zamba2": {"attention_hidden_size": 2 * WIDTH, "hybrid_layer_ids": [2, 3]},
     "xmod": {"default_language": "en_XX"},
 }
+# A run looks for the null direction in the first block, and so finds none in these.
+FIRST_BLOCK_DIFFERS = ("modernbert-decoder", "rwkv")
 PRE = ("blocks.1.hook_resid_pre", "blocks.2.hook_resid_post")
 MID = ("blocks.0.hook_resid_mid", "blocks.2.hook_resid_pre")
 
@@ -152,6 +154,9 @@ class TinyStudy:
                 **keys | sizes | options, corpus=corpus, alpha=alpha, out=out, cache=False
             )
         assert_rows_match(self.oracle, table.iloc[np.r_[:2, -2:0]], out, alpha)
+        is_blind = self.oracle.ignores_the_mean(torch.arange(TOKENS)[None])
+        is_blind &= self.oracle.model.config.model_type not in FIRST_BLOCK_DIFFERS
+        assert ("collateral_visible" in table) == is_blind
         if "damage" in table:
-            assert_damage_matches(self.oracle, table.iloc[[0, -1]], out)
+            assert_damage_matches(self.oracle, table.iloc[[0, -1]], out, centred=is_blind)
         return manifest.findings.backend

@@ -125,6 +125,12 @@ class PlainOracle(Steering):
             logits = self.model(tokens, use_cache=False).logits[:, at]
         return *seen, logits
 
+    def ignores_the_mean(self, tokens):
+        """Whether a constant that is added to the whole steered stream changes no logit."""
+        stream, _, clean = self.streams(tokens, at=slice(None))
+        shifted = self.streams(tokens, stream.std(), at=slice(None))[-1]
+        return bool((shifted - clean).norm() < 1e-3 * (clean - clean.mean()).norm())
+
     def forward(self, tokens, push=0):
         first, second, logits = self.streams(torch.as_tensor(tokens), push)
         config = self.model.config.get_text_config(decoder=True).to_dict()

@@ -50,6 +50,12 @@ def test_an_architecture_gives_the_oracles_counts_and_labels(kind, config, backe
     assert tiny(tmp_path, kind, config).measure(measure="labels").name == backend
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", ["phi", "mistral"])  # With LayerNorm, and with RMSNorm.
+def test_an_architecture_gives_the_oracles_damage(kind, tmp_path):
+    assert tiny(tmp_path, kind).measure(measure="damage").name == "replay"
+
+
 @pytest.mark.parametrize(
     ("kind", "config", "middle"),
     [
