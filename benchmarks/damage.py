@@ -30,7 +30,7 @@ from replication.run_folder.store import RunFolder
 DOSES = [0.1, 0.4, 0.8]
 PYTHIA = "EleutherAI/pythia-70m-deduped"
 PREDICTORS = {
-    "collateral": {"x": "collateral"},
+    "collateral at alpha 1": {"x": "collateral"},
     "crowding": {"x": "crowding"},
     "crowding, with controls": {"x": "crowding", "controls": ["frequency", "act_mag"]},
     "`damage_predicted`": {"x": "damage_predicted"},

@@ -43,7 +43,8 @@ def variants(probes: Probes) -> str:
         (FINDINGS.parent / "figures" / "specifications.svg").write_bytes(curve.draw())
     changed = [one for one in probes.specifications if one.changed and not one.is_placebo]
     turning = [robustness_view.label(one) for one in changed if one.turned]
-    lead = f"A headline outcome turns in {len(turning)} of {len(changed)}: {', '.join(turning)}."
+    share = f"{len(turning)} of {len(changed)} variants"
+    lead = f"In {share}, a headline claim changes its outcome: {', '.join(turning)}."
     return f"{lead}\n\n![The specification curve](figures/specifications.svg)\n\n{curve.caption}"
 
 
