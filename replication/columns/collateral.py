@@ -87,7 +87,7 @@ def side_effects(chunk: Chunk, mean_changes: Tensor) -> Columns:
     """
     panel = chunk.clean.panel
     decoder = panel.dictionary.W_dec
-    norms = decoder.square().sum(1).sqrt().clamp(min=1e-12)
+    norms = decoder.norm(dim=1).clamp(min=1e-12)
 
     def work(rows: slice) -> dict[str, Tensor]:
         cosines = (normalize(chunk.added.directions[rows], dim=1) @ decoder.T).div_(norms)

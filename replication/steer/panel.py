@@ -148,7 +148,8 @@ class BoundedPanel(LinearPanel):
 
     @cached_property
     def _norms(self) -> Tensor:
-        return self._rows.square().sum(1).sqrt()
+        norms: Tensor = self._rows.norm(dim=1)
+        return norms
 
     def _activate_clean(self) -> Tensor:
         assert self._encoder.k is not None

@@ -177,10 +177,16 @@ class _Replayer(_StandInCache):
     """Stands in for one block's cache, and puts the recorded tokens before the queries."""
 
     def __init__(self, keys: Tensor, values: Tensor, contexts: Tensor) -> None:
-        self._recorded, self._contexts = (keys, values), contexts
+        self._keys, self._values, self._contexts = keys, values, contexts
 
-    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, ...]:
-        return tuple(
-            torch.cat([old.index_select(0, self._contexts), new], dim=2)
-            for old, new in zip(self._recorded, (keys, values), strict=True)
-        )
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        return self._after(self._keys, keys), self._after(self._values, values)
+
+    def _after(self, recorded: Tensor, new: Tensor) -> Tensor:
+        """Gathered straight into place, since `cat` would copy the recorded tokens again."""
+        rows, heads, queries, width = new.shape
+        length = recorded.shape[2]
+        both = new.new_empty(rows, heads, length + queries, width)
+        torch.index_select(recorded, 0, self._contexts, out=both[:, :, :length])
+        both[:, :, length:] = new
+        return both
