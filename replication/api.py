@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import update_wrapper
-from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -13,12 +12,13 @@ from replication.errors import ReplicationError
 from replication.files import expand_home
 from replication.judge import pooling
 from replication.judge.assessment import Assessment, assess
-from replication.judge.claims import ClaimFile, column_name, load_claims
+from replication.judge.claims import ClaimFile, load_claims
 from replication.judge.evidence import Evidence, load_evidence, told_apart
 from replication.judge.published import PublishedRecord, published_evidence
 from replication.judge.published_tables import PublishedList, load_tables
+from replication.judge.sources import load_sources
 from replication.judge.supplied import with_supplied
-from replication.judge.table_files import Frame, is_table
+from replication.judge.table_files import Frame
 from replication.ranking.order import (
     Ranking,
     check_steered,
@@ -437,18 +437,7 @@ def check_all(
     folders = _paths(claims)
     files = load_claims(*folders)
     located = [one if isinstance(one, Frame) else _path(one) for one in sources]
-    takes_options = [not isinstance(one, Path) or is_table(one) for one in located]
-    if not any(takes_options):
-        takes_options = [True] * len(located)  # So that the run folders can refuse them.
-    if len(studies) not in (0, 1, sum(takes_options)):
-        raise ReplicationError(
-            f"--study: give it once, or {sum(takes_options)} times: once for each table"
-        )
-    names = cycle([None if name == "none" else name for name in studies] or [None])
-    evidences = [
-        load_evidence(one, next(names), renames) if takes else load_evidence(one)
-        for one, takes in zip(located, takes_options, strict=True)
-    ]
+    evidences = load_sources(located, studies, renames)
     evidences = [pooling.pool(evidences)] if pool else told_apart(evidences)
     if extra is not None:
         supplied = load_evidence(extra if isinstance(extra, Frame) else _path(extra))
@@ -461,18 +450,6 @@ def check_all(
                 "(--study says what a table is checked as), or reads columns that it lacks"
             )
     return assessments
-
-
-def parse_renames(pairs: Sequence[str]) -> dict[str, str]:
-    """Our name for a column and the table's own, from each OURS=THEIRS."""
-    renames: dict[str, str] = {}
-    for pair in pairs:
-        ours, _, theirs = (part.strip() for part in pair.partition("="))
-        if not ours or not theirs:
-            raise ReplicationError(f"--column: expected OURS=THEIRS, not '{pair}'")
-        if renames.setdefault(column_name(ours), theirs) != theirs:
-            raise ReplicationError(f"--column: '{ours}' is given twice")
-    return renames
 
 
 def _assess_all(

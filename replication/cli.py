@@ -167,13 +167,14 @@ def check(
         raise ReplicationError("give a run folder or a table, or --published")
 
     from replication import api
+    from replication.judge.sources import parse_renames
     from replication.report import terminal
     from replication.report.record_view import report_on_any
     from replication.report.wording import printable
 
     assessments: Sequence[Assessment]
     if paths:
-        renames = api.parse_renames(column or [])
+        renames = parse_renames(column or [])
         assessments = api.check_all(paths, study or [], renames, claims, pool, extra)
     else:
         assessments = api.check_published(tables, claims=claims)
@@ -210,11 +211,12 @@ def verify(
 ) -> None:
     """Recompute some of a run's rows. Exit 0 if all agree, 1 if one does not, 2 on bad input."""
     from replication import api
+    from replication.judge.sources import parse_renames
 
     verification = api.verify(
         path,
         against=against,
-        columns=api.parse_renames(column or []),
+        columns=parse_renames(column or []),
         rows=rows,
         features=None if feature_ids is None else options.parse_ids(feature_ids),
         all_contexts=all_contexts,

@@ -10,6 +10,7 @@ from replication import api
 from replication.errors import ReplicationError
 from replication.judge.assessment import Assessment
 from replication.judge.claims import load_claims
+from replication.judge.sources import parse_renames
 from replication.plugin import cases, request
 from replication.report.wording import printable
 
@@ -98,7 +99,7 @@ def _judge(config: pytest.Config, folders: list[Path]) -> Labelled:
     if not evidence:
         raise ReplicationError("give --claim-evidence: the run folder or table to judge")
     studies = request.values(config, "claim_study")
-    renames = api.parse_renames(request.values(config, "claim_column"))
+    renames = parse_renames(request.values(config, "claim_column"))
     labels = ["pool"] if pools else request.values(config, "claim_evidence")
     return list(zip(labels, api.check_all(evidence, studies, renames, folders, pools), strict=True))
 
