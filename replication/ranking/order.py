@@ -1,12 +1,10 @@
 """Features or directions in order: by their damage, their collateral, or another column."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 
 from replication.errors import ReplicationError, suggestion
 from replication.judge.claims import column_name
+from replication.ranking.descriptions import descriptions_of, quoted, with_links
 from replication.run_folder import store
 from replication.run_folder.manifest import Manifest
 from replication.run_folder.store import table_of
@@ -74,7 +73,7 @@ def rank_run(path: Path, features: Sequence[int] | None, by: str | None) -> Rank
         measured["low"] = (measured[count] - margin).clip(lower=0)
         measured["high"] = measured[count] + margin
     shown = ["feature", by, *DAMAGE_COLUMNS, count, "low", "high", "collateral", *OTHER_COLUMNS]
-    table = measured.filter(list(dict.fromkeys(shown))).assign(**_descriptions(path))
+    table = measured.filter(list(dict.fromkeys(shown))).assign(**descriptions_of(path))
     if by == PREDICTED:
         whole = pd.read_csv(path / store.PREDICTED).set_index("feature")
         table = table.set_index("feature").reindex(whole.index).assign(**whole).reset_index()
@@ -112,7 +111,7 @@ def rank_measured(
     """A caller's own directions, from their columns."""
     table = table_of(columns)
     by = _chosen_column(by, table, "directions")
-    promotes = pd.Series([_quoted(tokens) for tokens in columns["promoted_texts"]])
+    promotes = pd.Series([quoted(tokens) for tokens in columns["promoted_texts"]])
     return _ordered(table.assign(promotes=promotes), by, random)
 
 
@@ -173,52 +172,3 @@ def _steers_nothing(table: pd.DataFrame) -> "pd.Series[bool]":
     return (
         found["crowding"].eq(0) | found["null_share"].ge(NOTHING_VISIBLE) | found[PREDICTED].eq(0)
     )
-
-
-def _descriptions(path: Path) -> dict[str, list[Any]]:
-    """The columns of text. None opens with a user's text, which a spreadsheet might run."""
-    with np.load(path / store.DETAILS) as saved, np.load(path / store.SELECTION) as selection:
-        details = {name: saved[name] for name in saved if name != "steering_vector"}
-        contexts = selection["contexts"]
-    texts = json.loads((path / store.TEXTS).read_bytes())
-    columns: dict[str, list[Any]] = {}
-    if "promoted_texts" in details:
-        columns["promotes"] = list(map(_quoted, details["promoted_texts"]))
-    if "side_effects" in details:
-        ids, changes = details["side_effects"], details["side_effect_changes"]
-        names = details.get("side_effect_texts", np.empty((*ids.shape, 0), str))
-        columns["moves_most"] = list(map(_side_effects, ids, changes, names))
-        columns["twin"] = [str(twin) if twin >= 0 else "" for twin in details["twin"][:, 0]]
-    elif "moved" in details:  # Earlier releases kept only the size of a change.
-        columns["moves_most"] = [
-            [f"{id_} (±{size:.2g})" for id_, size in zip(*row, strict=True) if size]
-            for row in zip(details["moved"], details["moved_by"], strict=True)
-        ]
-    for place, values in enumerate(details["top_activations"].T):
-        columns[f"context_{place + 1}"] = [
-            f"({value:.3g}) {texts[str(number)]}" if value > 0 else ""
-            for value, number in zip(values, contexts[:, place], strict=True)
-        ]
-    return columns
-
-
-def _quoted(tokens: Sequence[str]) -> list[str]:
-    return [json.dumps(token, ensure_ascii=False) for token in tokens]
-
-
-def _side_effects(
-    ids: Sequence[int], changes: Sequence[float], names: Sequence[Sequence[str]]
-) -> list[str]:
-    return [
-        " ".join([f"{id_} ({change:+.2g})", *_quoted(tokens)])
-        for id_, change, tokens in zip(ids, changes, names, strict=True)
-        if change
-    ]
-
-
-def with_links(table: pd.DataFrame, neuronpedia_id: str | None) -> pd.DataFrame:
-    """The table with each feature's Neuronpedia page, if the SAE has one."""
-    if not neuronpedia_id:
-        return table
-    base = f"https://www.neuronpedia.org/{quote(neuronpedia_id)}"
-    return table.assign(neuronpedia=[f"{base}/{feature}" for feature in table["feature"]])
