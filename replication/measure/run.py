@@ -21,7 +21,7 @@ from replication.measure.variants import add_variants
 from replication.progress import Stopwatch, say
 from replication.run_folder import identity, store
 from replication.run_folder.cache import Cache
-from replication.run_folder.manifest import Manifest, RunSummary
+from replication.run_folder.manifest import BackendChoice, Manifest, RunSummary
 from replication.run_folder.store import RunFolder, table_of
 from replication.steer import selection
 from replication.study.resolve import ResolvedStudy
@@ -140,9 +140,10 @@ def _summary(runner: Runner, columns: Columns) -> RunSummary:
     activations = clean.activations["steered"]
     coefficients = abs(selection.coefficients(columns, activations, study)).mean(1)
     norms = coefficients * inputs.steered.W_dec[columns["feature"]].norm(dim=1).cpu().numpy()
+    choice = runner.choice
     return RunSummary(
         saes=clean.health,
-        backend=runner.backend[1],
+        backend=BackendChoice(name=choice.way.name, error=choice.error, reason=choice.reason),
         eligible=len(selection.eligible_features(activations.frequency, study)),
         padded=int((inputs.tokens[:, -1] == inputs.end_of_text).sum()),
         panel=len(clean.panel.ids) if inputs.downstream else 0,

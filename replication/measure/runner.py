@@ -20,11 +20,10 @@ from replication.load.inputs import Inputs
 from replication.progress import Stopwatch, say
 from replication.run_folder import identity
 from replication.run_folder.cache import Cache
-from replication.run_folder.manifest import BackendChoice
 from replication.steer import selection
 from replication.steer.backend import Backend
 from replication.steer.batches import Interventions
-from replication.steer.choice import choose_backend
+from replication.steer.choice import Choice, choose_backend
 from replication.steer.clean_pass import CleanPass
 from replication.steer.dosing import DamageEvaluator
 from replication.steer.selection import Ids
@@ -46,7 +45,7 @@ class Runner:
     open_passes: ExitStack = field(default_factory=ExitStack)
 
     @cached_property
-    def backend(self) -> tuple[Backend, BackendChoice]:
+    def choice(self) -> Choice[Backend]:
         with self.stopwatch("comparing backends"):
             return choose_backend(self.inputs, self.study)
 
@@ -66,7 +65,7 @@ class Runner:
     def clean_pass(
         self, tokens: Tensor, panel: int, panel_by: str = "frequency"
     ) -> Iterator[CleanPass]:
-        clean = CleanPass(self.inputs, self.backend[0], tokens, panel, self.cache, self.work)
+        clean = CleanPass(self.inputs, self.choice.way, tokens, panel, self.cache, self.work)
         with closing(clean):
             clean.run(self.stopwatch, panel_by)
             yield clean

@@ -97,7 +97,7 @@ def choose_passes(model: Model, site: Site, contexts: Tensor) -> type[PlainPasse
         return [passes.logits(states, slice(None)), passes.logits(states, odd_tokens)]
 
     fast_ways = {"the faster way": partial(SkippingPasses, model, site, contexts)}
-    passes, _, reason = first_that_agrees(fast_ways, PlainPasses(model, site, contexts), results)
-    if reason:
-        say(f"Measuring damage by plain forward passes, since {reason}.")
-    return type(passes)
+    choice = first_that_agrees(fast_ways, PlainPasses(model, site, contexts), results)
+    if choice.reason:
+        say(f"Measuring damage by plain forward passes, since {choice.reason}.")
+    return type(choice.way)

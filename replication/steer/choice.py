@@ -1,8 +1,9 @@
 """A fast way to steer is used only where it gives the numbers of plain forward passes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,7 +12,6 @@ from torch.nn.functional import normalize
 from replication.errors import ReplicationError, cause
 from replication.load.inputs import Inputs
 from replication.progress import say
-from replication.run_folder.manifest import BackendChoice
 from replication.steer.backend import Backend, Plain
 from replication.steer.batches import MOST_VECTORS_IN_A_ROW
 from replication.steer.replay import Replay
@@ -27,13 +27,21 @@ LARGE_VECTOR = 0.5
 COMPARED = [0, MOST_VECTORS_IN_A_ROW // 2 + 1, MOST_VECTORS_IN_A_ROW - 1]
 
 
+@dataclass(frozen=True)
+class Choice(Generic[Way]):
+    """The way of steering that is used."""
+
+    way: Way
+    error: float | None
+    """Its distance from the plain results, unless it is the plain way."""
+    reason: str | None
+    """Why the faster ways before it do not work."""
+
+
 def first_that_agrees(
     fast_ways: Mapping[str, Callable[[], Way]], plain: Way, results: Callable[[Way], list[Tensor]]
-) -> tuple[Way, float | None, str | None]:
-    """The first fast way whose results are the plain way's, or else the plain way.
-
-    With it come its distance from the plain results, and why the ways before it do not work.
-    """
+) -> Choice[Way]:
+    """The first fast way whose results are the plain way's, or else the plain way."""
     expected = results(plain)
     reasons: list[str] = []
     if not all(result.isfinite().all() for result in expected):
@@ -42,17 +50,17 @@ def first_that_agrees(
         try:
             way = build()
             if (error := _largest_error(results(way), expected)) <= TOLERANCE:
-                return way, error, "; ".join(reasons) or None
+                return Choice(way, error, "; ".join(reasons) or None)
             reason = f"it misses a plain forward pass by {error:.2g} of its norm"
         except torch.OutOfMemoryError:
             raise
         except Exception as problem:  # An architecture's own code may raise anything.
             reason = cause(problem)
         reasons.append(f"{name} does not work on this model: {reason}")
-    return plain, None, "; ".join(reasons)
+    return Choice(plain, None, "; ".join(reasons))
 
 
-def choose_backend(inputs: Inputs, study: Study) -> tuple[Backend, BackendChoice]:
+def choose_backend(inputs: Inputs, study: Study) -> Choice[Backend]:
     """Replay if it works, and otherwise plain passes, from the steered site on if they can be."""
     model = inputs.model
     # Padding, if there is any, is where a model may treat one context unlike another.
@@ -65,10 +73,10 @@ def choose_backend(inputs: Inputs, study: Study) -> tuple[Backend, BackendChoice
     }
     results = partial(_trial_results, inputs, study, tokens)
     plain: Backend = Plain(*arguments)
-    backend, error, reason = first_that_agrees(fast_ways, plain, results)
-    if reason:
-        say(f"Going on with plain forward passes, which are slower, since {reason}.")
-    return backend, BackendChoice(name=backend.name, error=error, reason=reason)
+    choice = first_that_agrees(fast_ways, plain, results)
+    if choice.reason:
+        say(f"Going on with plain forward passes, which are slower, since {choice.reason}.")
+    return choice
 
 
 def _trial_results(inputs: Inputs, study: Study, tokens: Tensor, backend: Backend) -> list[Tensor]:
