@@ -141,9 +141,8 @@ def measure_feature_damage(chunk: Chunk) -> Columns:
     """Besides the table's columns: what `rank` needs to name side effects and to generate text."""
     evaluator = chunk.evaluator
     columns = measure_damage(evaluator, chunk.added.directions, chunk.stage)
-    columns["steering_vector"] = (
-        evaluator.vectors(chunk.added.directions, chunk.study.dose).cpu().numpy()
-    )
+    vectors = evaluator.vectors(chunk.added.directions, chunk.study.dose)
+    columns["steering_vector"] = vectors.cpu().numpy()
     if downstream := chunk.clean.inputs.downstream:
         moved, places = np.unique(chunk.columns["side_effects"], return_inverse=True)
         rows = downstream.W_dec[torch.from_numpy(moved).to(downstream.W_dec.device)]

@@ -88,18 +88,16 @@ def sampled_gradients(evaluator: DamageEvaluator, contexts: Tensor, draws: Tenso
     found: list[Tensor] = []
     tokens = min(budget.tokens, BACKWARD_MEMORY**2 * budget.rows(model.d_vocab)) // BACKWARD_MEMORY
     for rows in track(slices(len(contexts), tokens // contexts.shape[1]), "Taking gradients"):
-        added = torch.zeros(
-            len(contexts[rows]), model.d_model, device=model.device
-        ).requires_grad_()
+        shape = len(contexts[rows]), model.d_model
+        added = torch.zeros(shape, device=model.device).requires_grad_()
         with torch.enable_grad(), model.steering(evaluator.site, added, AFTER_FIRST_TOKEN):
             try:
                 logits = model.all_logits(contexts[rows].to(model.device))[:, 1:].flatten(0, 1)
                 shares = logits.detach().softmax(-1).cumsum(-1)
                 cuts = draws[rows].reshape(-1, 1).to(model.device) * shares[:, -1:]
                 sampled = torch.searchsorted(shares, cuts)[:, 0]
-                found += torch.autograd.grad(
-                    -cross_entropy(logits, sampled, reduction="sum"), added
-                )
+                log_probability = -cross_entropy(logits, sampled, reduction="sum")
+                found += torch.autograd.grad(log_probability, added)
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:

@@ -6,6 +6,8 @@ from how strongly the MLPs' input weights read the vector, and how much the bloc
 clean contexts. No block is run.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -14,6 +16,7 @@ from torch.special import ndtr
 
 from replication.columns.chunk import Chunk, Columns
 from replication.load.sae import Dictionary
+from replication.steer.selection import Ids
 
 # The one fitted number: chosen on a GPT-2 dictionary other than the shipped one.
 SCATTER = 0.8
@@ -29,9 +32,8 @@ def measure_scatter(chunk: Chunk) -> Columns:
     panel, device = clean.panel, added.directions.device
     before, after = clean.streams.values()
     written = (after - before).norm(dim=1) / before.norm(dim=1)
-    encoders = panel.dictionary.W_enc[:, panel.ids] * _input_scale(panel.dictionary, after).to(
-        device
-    )
+    scale = _input_scale(panel.dictionary, after).to(device)
+    encoders = panel.dictionary.W_enc[:, panel.ids] * scale
     noise_per_size = encoders.norm(dim=0) / len(encoders) ** 0.5
     sites = clean.inputs.steered.site, clean.inputs.downstream_site
     readers = clean.inputs.model.mlp_inputs(*(int(site.depth) for site in sites))
@@ -44,16 +46,20 @@ def measure_scatter(chunk: Chunk) -> Columns:
         noise = (scattered[:, None] * noise_per_size).clamp(min=1e-12)
         direct = vectors @ encoders
         crosses = ndtr((direct - threshold) / noise) + ndtr((-direct - threshold) / noise)
-        starts = np.arange(0, contexts.size + 1, contexts.shape[1])
-        weights = np.full(contexts.size, 1 / contexts.shape[1], np.float32)
-        averaging = sparse.csr_array(
-            (weights, contexts.ravel(), starts), (len(vectors), len(written))
-        )
-        firing_rates = torch.from_numpy((averaging @ fires).toarray()).to(device)
+        firing_rates = torch.from_numpy(_firing_rates(fires, contexts)).to(device)
         return {"direct_path_scatter": (firing_rates * crosses).sum(1)}
 
     widest = max(encoders.shape[1], *(reader.shape[1] for reader in readers), 1)
     return chunk.in_slices(widest, expected_collateral)
+
+
+def _firing_rates(fires: Any, contexts: Ids) -> Any:
+    """For each row of `contexts`, the share of them in which each panel feature fires."""
+    rows, count = contexts.shape
+    weights = np.full(contexts.size, 1 / count, np.float32)
+    starts = np.arange(rows + 1) * count
+    averaging = sparse.csr_array((weights, contexts.ravel(), starts), (rows, fires.shape[0]))
+    return (averaging @ fires).toarray()
 
 
 def _input_scale(dictionary: Dictionary, streams: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ class Inputs:
 def load_inputs(resolved: ResolvedStudy, device: torch.device) -> Inputs:
     study = resolved.study
     saes = _saes_if_corpus_is_there(resolved, device)
-    steered, downstream = saes[0], saes[1] if study.downstream else None
+    steered = saes[0]
+    downstream = saes[1] if study.downstream else None
     _check_known_values(steered, study.known)
     is_on_hub = "model" not in resolved.objects and not Path(study.model).is_dir()
     revision = study.revision or (_recorded_revision(saes, study.model) if is_on_hub else None)
@@ -81,8 +82,7 @@ def load_inputs(resolved: ResolvedStudy, device: torch.device) -> Inputs:
         study.corpus, tokenizer, study.cut, study.context_tokens, bos, study.contexts
     )
 
-    own_block = Site(min(int(steered.site.depth), source.block_count - 1), "post")
-    last = downstream.site if downstream else own_block
+    last = downstream.site if downstream else _end_of_reading_block(steered.site, source)
     model = source.load(device, None if study.needs_whole_model else last.block + 1)
     _check_width(saes, source, model.d_model)
     model.prepare([steered.site, last], tokens)
@@ -118,6 +118,11 @@ def _saes_if_corpus_is_there(resolved: ResolvedStudy, device: torch.device) -> l
     if problems:
         raise ReplicationError("; and ".join(problems))
     return list(saes.values())
+
+
+def _end_of_reading_block(site: Site, source: OpenedModel) -> Site:
+    """After the first block that reads the stream at a site or, if none does, the last block."""
+    return Site(min(int(site.depth), source.block_count - 1), "post")
 
 
 def _check_width(saes: list[Dictionary], source: OpenedModel, width: int | None) -> None:

@@ -32,7 +32,7 @@ def largest_cosines(
         others = normalize(decoder[columns], dim=1)
         for rows in slices(len(units), TILE):
             cosines = (units[rows] @ others.T).abs_()
-            if own is not None:
+            if own is not None:  # Its cosine with its own row becomes 0, if that is in this tile.
                 here = own[rows, None] - columns.start
                 inside = here.clamp(0, len(others) - 1)
                 cosines.scatter_(1, inside, cosines.gather(1, inside) * (here != inside))

@@ -124,10 +124,8 @@ def _is(count: int) -> str:
 def frequency_note(results: Sequence[Result]) -> str | None:
     """The paper's abstract says only that frequency is the weaker predictor, which may hold."""
     by_id = {result.id: result for result in results}
-    frequency, beaten = (
-        by_id.get("frequency-does-not-predict"),
-        by_id.get("crowding-beats-frequency"),
-    )
+    frequency = by_id.get("frequency-does-not-predict")
+    beaten = by_id.get("crowding-beats-frequency")
     if not (frequency and frequency.estimate and beaten and beaten.verdict == "pass"):
         return None
     if frequency.verdict == "pass" or frequency.estimate.low <= 0:

@@ -75,11 +75,8 @@ def as_sparse(activations: Tensor) -> tuple[Any, Tensor, Tensor]:
     rows, features = activations.nonzero().T.contiguous()
     values = activations[rows, features].cpu().numpy()
     places = rows.cpu().numpy(), features.cpu().numpy()
-    return (
-        sparse.csr_array((values, places), (len(activations), activations.shape[1])),
-        rows,
-        features,
-    )
+    shape = len(activations), activations.shape[1]
+    return sparse.csr_array((values, places), shape), rows, features
 
 
 class Totals:

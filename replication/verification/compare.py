@@ -11,6 +11,7 @@ from replication.errors import ReplicationError
 from replication.judge.claims import column_name
 from replication.judge.evidence import Evidence, load_evidence, told_apart
 from replication.judge.table_files import Frame
+from replication.judge.tables import Table
 from replication.statistics.estimate import Z_95
 from replication.verification.result import Check, Verification
 
@@ -73,9 +74,7 @@ def _by_feature(evidence: Evidence, renames: Mapping[str, str]) -> pd.DataFrame:
     table = evidence.table
     own_names = {ours: theirs for ours, theirs in renames.items() if theirs in table}
     if "feature" in own_names:  # Ids are read, and held to be distinct, under that name alone.
-        table = type(table)(
-            table.path, table.cells.assign(feature=table.column(renames["feature"]))
-        )
+        table = Table(table.path, table.cells.assign(feature=table.column(renames["feature"])))
     if "feature" not in table:
         raise ReplicationError(table.missing("feature"))
     wanted = (*MAY_DIFFER, *SAMPLED, *(f"{name}_se" for name in SAMPLED))

@@ -36,15 +36,15 @@ def fault_in_order(found: Bounded, read: Tensor, own: Tensor) -> str | None:
     return None
 
 
-def is_seeded_draw(everywhere: Bounded, own: Tensor, feature: int, study: Study) -> bool | None:
+def is_seeded_draw(on_all: Bounded, own: Tensor, feature: int, study: Study) -> bool | None:
     """Whether the seed gives these contexts. None unless every firing is known beyond rounding.
 
     Rounding can swap two contexts in which the feature fires, so those all count as one.
     """
-    fires = everywhere.value > FIRES_ABOVE
-    is_open = (everywhere.low > FIRES_ABOVE) != (everywhere.high > FIRES_ABOVE)
-    if everywhere.value.isnan().any() or is_open.any():
+    fires = on_all.value > FIRES_ABOVE
+    is_open = (on_all.low > FIRES_ABOVE) != (on_all.high > FIRES_ABOVE)
+    if on_all.value.isnan().any() or is_open.any():
         return None
-    row = everywhere.value[None].numpy()
+    row = on_all.value[None].numpy()
     drawn = torch.from_numpy(choose_contexts(row, np.array([feature]), study)[0])
     return drawn.where(~fires[drawn], -1).equal(own.where(~fires[own], -1))

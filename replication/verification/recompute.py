@@ -207,10 +207,10 @@ class _Recomputation:
         chosen = self._encoded("steered", self.clean["steered"], features[self.places])
         for number, place in enumerate(self.places):
             found, own = chosen.at(slice(None), number), self._array("contexts")[place]
-            everywhere = firings.on_all_contexts(found, self.read, own, study)
-            self._add_row(place, "frequency", values.frequency(everywhere))
-            self._add_row(place, "act_mag", everywhere.mean())
-            is_drawn = firings.is_seeded_draw(everywhere, own, int(features[place]), study)
+            on_all = firings.on_all_contexts(found, self.read, own, study)
+            self._add_row(place, "frequency", values.frequency(on_all))
+            self._add_row(place, "act_mag", on_all.mean())
+            is_drawn = firings.is_seeded_draw(on_all, own, int(features[place]), study)
             drawn += is_drawn is not None
             if fault := firings.fault_in_order(found, self.read, own):
                 faults.append(f"feature {features[place]} {fault}.")
@@ -284,9 +284,8 @@ class _Recomputation:
             units = normalize(rows - ignores_mean * rows.mean(1, keepdim=True), dim=1).float()
             if ignores_mean:
                 units *= (values.null_share(rows).value < NOTHING_VISIBLE).to(units)[:, None]
-            vectors = (
-                run.study.dose * values.stream_norm(self.passes, openings, ignores_mean) * units
-            )
+            stream_norm = values.stream_norm(self.passes, openings, ignores_mean)
+            vectors = run.study.dose * stream_norm * units
         else:
             vectors = self._array("steering_vector")[self.places].to(run.model.device)
             self.unchecked.append("the vectors of damage, which another release scaled its own way")
