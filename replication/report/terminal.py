@@ -19,12 +19,14 @@ def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = (), gap: int =
     """Rows as lines of columns; those numbered in `right` are set flush right."""
     rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if number in right else str.ljust for number in range(len(widths))]
-    padded = (
-        [pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)]
-        for row in rows
-    )
-    return [(" " * gap).join(row).rstrip() for row in padded]
+    lines = []
+    for row in rows:
+        cells = [
+            cell.rjust(widths[number]) if number in right else cell.ljust(widths[number])
+            for number, cell in enumerate(row)
+        ]
+        lines.append((" " * gap).join(cells).rstrip())
+    return lines
 
 
 def wrapped(text: str, indent: str = "") -> list[str]:
